@@ -1,0 +1,18 @@
+package main
+
+// Exit codes other than 0.
+const (
+	exitFailed = 1
+	exitUsage  = 2 // wrong usage or configuration
+	exitMissed = 3 // an objective was missed
+)
+
+// exitError is an error that chooses the exit code.
+type exitError struct {
+	error
+	code int
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+func usageError(err error) error { return exitError{err, exitUsage} }

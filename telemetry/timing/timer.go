@@ -1,0 +1,60 @@
+// Package timing defines TTFT, ITL and TPOT once, for the gateway, replay and plan alike.
+//
+// It reads no clock. An instant is a time.Duration since an origin of the caller's choice.
+package timing
+
+import "time"
+
+// Timer times one request. It is not safe for concurrent use.
+type Timer struct {
+	arrival             time.Duration
+	first, answer, last time.Duration
+	longestGap          time.Duration
+	events              int
+	answered            bool
+}
+
+// Start begins timing a request that arrived, or was due, at arrival.
+func Start(arrival time.Duration) Timer { return Timer{arrival: arrival} }
+
+// Output notes an event with generated output: text, reasoning or a tool call.
+// It returns the gap since the previous one, which is one ITL sample; the first event has none.
+func (t *Timer) Output(now time.Duration, reasoning bool) (gap time.Duration, ok bool) {
+	if ok = t.events > 0; ok {
+		gap = now - t.last
+		t.longestGap = max(t.longestGap, gap)
+	} else {
+		t.first = now
+	}
+	if !reasoning && !t.answered {
+		t.answer, t.answered = now, true
+	}
+	t.last = now
+	t.events++
+	return gap, ok
+}
+
+// Events counts the calls of Output.
+func (t *Timer) Events() int { return t.events }
+
+// Finish returns the Record of a request that ended at now.
+// Without usage, output events stand in for output tokens and the Record says so.
+func (t *Timer) Finish(now time.Duration, outcome Outcome, usage Usage) Record {
+	r := Record{Outcome: outcome, Usage: usage, Duration: now - t.arrival, Events: t.events, LongestGap: t.longestGap}
+	if !usage.Exact {
+		r.OutputTokens = max(usage.OutputTokens, t.events)
+	}
+	if t.events > 0 {
+		r.TTFT = t.first - t.arrival
+	}
+	if t.answered {
+		r.Answer = t.answer - t.arrival
+	}
+	if t.events > 1 {
+		r.MeanITL = (t.last - t.first) / time.Duration(t.events-1)
+	}
+	if t.events > 1 && r.OutputTokens > 1 {
+		r.TPOT = (t.last - t.first) / time.Duration(r.OutputTokens-1)
+	}
+	return r
+}
