@@ -1,0 +1,163 @@
+package dataset
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/workload"
+)
+
+// Format is a kind of data file.
+type Format string
+
+// The formats.
+const (
+	Prompts  Format = "prompts"  // prompts, lists of turns, whole requests or an OpenAI batch
+	ShareGPT Format = "ShareGPT" // conversations with their recorded answers
+	Trace    Format = "trace"    // lengths without text: Mooncake, Azure, BurstGPT
+)
+
+// Item is one row of a data set: a request, or a conversation. It has Turns, a Body, or lengths alone.
+type Item struct {
+	workload.Row // of a row with text, only Output may be set
+
+	System  string
+	Turns   []string                   // what the user says
+	Answers []string                   // the recorded answer to each turn, whose length is to be matched
+	Body    map[string]json.RawMessage // a whole request
+
+	Line int
+	Skip string // why the row cannot run, as in "12 rows have …"
+}
+
+// Chat reports whether Body is a chat completion.
+func (i Item) Chat() bool { return i.Body["messages"] != nil }
+
+// TraceOptions say how to read a trace's numbers. A zero field takes the published traces' value.
+type TraceOptions struct {
+	BlockSize int           // tokens for each of hash_ids; 512, as in Mooncake
+	Unit      time.Duration // of a numeric timestamp; milliseconds in Mooncake's format, otherwise seconds
+}
+
+const mooncakeBlock = 512
+
+// detect chooses the format, and how to read each row, from the first row.
+func (f *File) detect(first record, options TraceOptions) error {
+	switch {
+	case first.has("conversations"):
+		f.Format, f.read = ShareGPT, readConversation
+	case first.names("prompt", "turns", "messages", "body"):
+		f.Format, f.read = Prompts, readPrompt
+	case first.names(inputNames...):
+		options.BlockSize = cmp.Or(options.BlockSize, mooncakeBlock)
+		if first.raw != nil && options.BlockSize == mooncakeBlock {
+			options.Unit = cmp.Or(options.Unit, time.Millisecond)
+		}
+		options.Unit = cmp.Or(options.Unit, time.Second)
+		f.Format, f.Timed = Trace, first.names(arrivalNames...)
+		f.read = func(r record) (Item, error) { return readLengths(r, f.Timed, options) }
+	default:
+		return errors.New(`unknown format: a row needs "prompt", "turns", "messages", "body", "conversations" or "input_length"`)
+	}
+	return nil
+}
+
+func readLengths(r record, timed bool, options TraceOptions) (item Item, err error) {
+	if timed {
+		if item.Arrival, err = r.arrival(options.Unit); err != nil {
+			return item, err
+		}
+	}
+	if item.Prompt, err = r.tokens("input length", inputNames...); err != nil {
+		return item, err
+	}
+	if item.Output, err = r.tokens("output length", outputNames...); err != nil {
+		return item, err
+	}
+	if item.Blocks, err = r.ids("hashids"); err != nil {
+		return item, err
+	}
+	item.BlockSize = options.BlockSize
+	switch needed := (item.Prompt + item.BlockSize - 1) / item.BlockSize; {
+	case item.Prompt == 0 || item.Output == 0:
+		item.Skip = "no input or no output"
+	case len(item.Blocks) > needed+1:
+		return item, fmt.Errorf("%d hash_ids are too many for %d tokens in blocks of %d: give the size with --timed-trace-chunk-hash-size",
+			len(item.Blocks), item.Prompt, item.BlockSize)
+	default:
+		item.Blocks = item.Blocks[:min(needed, len(item.Blocks))]
+	}
+	return item, nil
+}
+
+func readPrompt(r record) (item Item, err error) {
+	if r.has("outputtokens") {
+		if item.Output, err = r.tokens("output length", "outputtokens"); err != nil {
+			return item, err
+		}
+		if item.Output == 0 {
+			item.Skip = "no output"
+		}
+	}
+	switch {
+	case r.has("body"):
+		if url := unquote(r.take("url")); url != "" && !strings.HasSuffix(url, "/completions") {
+			item.Skip = "a url other than chat or text completions"
+			return item, nil
+		}
+		r.take("method")
+		if item.Body, err = decode[map[string]json.RawMessage](r, "body", "an object"); err == nil {
+			err = checkRequest(item.Body)
+		}
+		return item, err
+	case r.has("messages") || r.has("prompt") && (r.has("model", "maxtokens", "temperature", "stream") || r.fields["prompt"][0] == '['):
+		item.Body = r.raw
+		delete(item.Body, "output_tokens")
+		clear(r.fields)
+		return item, checkRequest(item.Body)
+	case r.has("turns"):
+		item.Turns, err = decode[[]string](r, "turns", "a list of strings")
+	default:
+		item.Turns = make([]string, 1)
+		item.Turns[0], err = decode[string](r, "prompt", "present, and a string")
+	}
+	if len(item.Turns) == 0 || slices.Contains(item.Turns, "") {
+		item.Skip = "an empty prompt"
+	}
+	return item, err
+}
+
+func checkRequest(body map[string]json.RawMessage) error {
+	if messages := body["messages"]; messages == nil && body["prompt"] == nil || messages != nil && messages[0] != '[' {
+		return errors.New(`a request needs a "prompt" or a list of "messages"`)
+	}
+	return nil
+}
+
+func readConversation(r record) (item Item, err error) {
+	type message struct{ From, Role, Value, Content string }
+	messages, err := decode[[]message](r, "conversations", `a list of {"from": …, "value": …}`)
+	question := ""
+	for _, m := range messages {
+		switch text := cmp.Or(m.Value, m.Content); strings.ToLower(cmp.Or(m.From, m.Role)) {
+		case "system":
+			item.System = text
+		case "human", "user":
+			question = text
+		default:
+			if question != "" && text != "" {
+				item.Turns, item.Answers = append(item.Turns, question), append(item.Answers, text)
+			}
+			question = ""
+		}
+	}
+	if item.Turns == nil {
+		item.Skip = "no question with an answer"
+	}
+	return item, err
+}
