@@ -1,0 +1,142 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+)
+
+// Model is one model on one kind of GPU, with either KV cache.
+type Model struct {
+	Name string  `json:"name"`
+	BF16 Profile `json:"bf16"`
+	FP8  Profile `json:"fp8"`
+}
+
+// Llama returns Llama-3.1-8B on an H100. docs/sim.md says where each figure comes from.
+func Llama() Model {
+	return Model{
+		Name: "llama-3.1-8b",
+		BF16: Profile{
+			Step: 6.44, Context: 4.37e-5, LoadedContext: 5.10e-5, Sequence: 0.025,
+			Prefill: 0.0288, PrefillSquare: 3.93e-7, Request: 5, KVTokens: 440_000, MaxModelLen: 131_072,
+		},
+		FP8: Profile{
+			Step: 6.58, Context: 2.37e-5, LoadedContext: 3.68e-5, Sequence: 0.025,
+			Prefill: 0.0275, PrefillSquare: 3.75e-7, Request: 5, KVTokens: 880_000, MaxModelLen: 131_072,
+		},
+	}
+}
+
+// GPTOSS returns gpt-oss-20b on an H100.
+func GPTOSS() Model {
+	return Model{
+		Name: "gpt-oss-20b",
+		BF16: Profile{
+			Step: 4.03, Context: 8.94e-6, Sequence: 0.536, Sharing: 0.125,
+			Prefill: 0.0182, PrefillSquare: 1.92e-7, Request: 5, KVTokens: 2_400_000, MaxModelLen: 131_072,
+		},
+		FP8: Profile{
+			Step: 4.07, Context: 7.14e-6, Sequence: 0.536, Sharing: 0.125,
+			Prefill: 0.0192, PrefillSquare: 1.49e-7, Request: 5, KVTokens: 4_800_000, MaxModelLen: 131_072,
+		},
+	}
+}
+
+// ModelNames lists the built-in models; the first is the default.
+func ModelNames() []string { return []string{Llama().Name, GPTOSS().Name} }
+
+// Slower returns the model with every time multiplied by factor.
+func (m Model) Slower(factor float64) Model {
+	m.BF16, m.FP8 = m.BF16.Slower(factor), m.FP8.Slower(factor)
+	return m
+}
+
+// Validate reports why the model cannot be simulated.
+func (m Model) Validate() error {
+	if m.Name == "" {
+		return errors.New("name is missing")
+	}
+	if err := m.BF16.Validate(); err != nil {
+		return fmt.Errorf("bf16: %w", err)
+	}
+	if err := m.FP8.Validate(); err != nil {
+		return fmt.Errorf("fp8: %w", err)
+	}
+	return nil
+}
+
+const (
+	fileVersion = 1
+	maxFileSize = 1 << 20
+)
+
+type modelFile struct {
+	Version int `json:"version"`
+	Model
+}
+
+// Save writes the model as a profile file, which LoadModel reads.
+func (m Model) Save(w io.Writer) error {
+	if err := m.Validate(); err != nil {
+		return err
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(modelFile{fileVersion, m})
+}
+
+// LoadModel returns a built-in model by its name, or reads a profile file.
+func LoadModel(nameOrPath string) (Model, error) {
+	for _, m := range []Model{Llama(), GPTOSS()} {
+		if strings.EqualFold(nameOrPath, m.Name) {
+			return m, nil
+		}
+	}
+	file, err := os.Open(nameOrPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Model{}, fmt.Errorf("profile %q is neither a file nor one of %s", nameOrPath, strings.Join(ModelNames(), ", "))
+	} else if err != nil {
+		return Model{}, err
+	}
+	defer file.Close()
+	m, err := readModel(file)
+	if err != nil {
+		return Model{}, fmt.Errorf("profile %s: %w", nameOrPath, err)
+	}
+	return m, nil
+}
+
+func readModel(r io.Reader) (Model, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if err != nil {
+		return Model{}, err
+	} else if len(data) > maxFileSize {
+		return Model{}, errors.New("larger than 1 MiB, so it is no profile")
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+
+	// The version is read first, so that a newer file is not blamed for its new keys.
+	var header struct{ Version int }
+	if err := json.Unmarshal(data, &header); err != nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+		}
+		return Model{}, err
+	}
+	if header.Version != fileVersion {
+		return Model{}, fmt.Errorf("version is %d, and this program reads version %d", header.Version, fileVersion)
+	}
+	var file modelFile
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&file); err != nil {
+		return Model{}, err
+	}
+	return file.Model, file.Validate()
+}

@@ -1,0 +1,160 @@
+package sim
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// batch sums up a step while it is being put together.
+type batch struct {
+	budget    int // tokens that the step may still compute
+	decoders  int
+	context   int     // summed over the decoders
+	remaining int     // steps until the batch must change
+	prefill   float64 // milliseconds
+}
+
+func (r *Request) decoding() bool { return r.computed == r.allocated }
+
+// schedule begins a run as vLLM begins a step: running requests first, then waiting ones in order of arrival.
+func (e *Engine) schedule(start time.Duration) {
+	b := e.decoders()
+	preempted := b.decoders > e.cache.free()
+	for ; b.decoders > e.cache.free(); b = e.decoders() {
+		e.preemptNewest()
+	}
+	for _, r := range e.running {
+		if !r.decoding() {
+			e.prefill(r, &b)
+		}
+	}
+	for !preempted && b.budget > 0 && len(e.running) < e.profile.MaxSequences && len(e.waiting) > 0 {
+		r := e.waiting[0]
+		if r.ready > start || !e.admit(r, e.cache.free()-b.decoders) {
+			break
+		}
+		e.waiting[0] = nil
+		e.waiting, e.running = e.waiting[1:], append(e.running, r)
+		e.prefill(r, &b)
+	}
+
+	switch {
+	case len(e.running) > 0:
+		steps := 1
+		if !preempted && b.decoders == len(e.running) {
+			steps = min(b.remaining, e.cache.free()/b.decoders)
+		}
+		p := &e.profile
+		perToken := p.contextCost(b.decoders)
+		first := p.Step + perToken*float64(b.context) + p.sequencesCost(b.decoders) + b.prefill
+		e.run = newRun(start, steps, first*e.slowdown, perToken*float64(b.decoders)*e.slowdown)
+		if len(e.waiting) > 0 && e.waiting[0].ready > start {
+			e.run.endAfter(e.waiting[0].ready)
+		}
+	case len(e.waiting) > 0:
+		e.run = pause(start, e.waiting[0].ready)
+	default:
+		e.run = run{}
+	}
+}
+
+// decoders begins a batch with the requests that are past their prefill.
+func (e *Engine) decoders() batch {
+	b := batch{remaining: math.MaxInt}
+	for _, r := range e.running {
+		if r.decoding() {
+			r.chunk = 1
+			b.decoders++
+			b.context += r.computed
+			b.remaining = min(b.remaining, r.Output-r.generated)
+		}
+	}
+	b.budget = e.profile.StepTokens - b.decoders
+	return b
+}
+
+func (e *Engine) prefill(r *Request, b *batch) {
+	r.chunk = min(r.allocated-r.computed, b.budget)
+	b.budget -= r.chunk
+	b.prefill += e.profile.prefillCost(r.computed, r.computed+r.chunk)
+	e.share(r, r.computed+r.chunk)
+}
+
+// admit gives a request memory for all that it must compute before its next token, if that is within room.
+func (e *Engine) admit(r *Request, room int) bool {
+	tokens := r.Prompt + r.generated
+	// The last token is always computed, since the next one comes from it.
+	hits, held := e.cache.match(r.shared[:0], r.Blocks[:min(len(r.Blocks), (tokens-1)/r.BlockSize)])
+	if r.shared = hits[:0]; tokens-held > room {
+		return false
+	}
+	for _, s := range hits {
+		e.cache.pin(s)
+	}
+	r.shared = slices.Grow(hits, len(r.Blocks)-len(hits))
+	r.computed, r.allocated = len(hits)*r.BlockSize, tokens
+	e.cache.take(r.allocated - r.computed)
+	if !r.admitted && !e.profile.NoPrefixCache {
+		r.admitted, r.Cached = true, r.computed
+		e.stats.CacheQueries += r.Prompt
+		e.stats.CacheHits += r.Cached
+	}
+	return true
+}
+
+// share lets others reuse the request's full blocks up to a position.
+func (e *Engine) share(r *Request, position int) {
+	for _, id := range r.Blocks[len(r.shared):min(len(r.Blocks), position/r.BlockSize)] {
+		r.shared = append(r.shared, e.cache.share(id, r.BlockSize))
+	}
+}
+
+func (e *Engine) preemptNewest() {
+	last := len(e.running) - 1
+	r := e.running[last]
+	e.running = e.running[:last]
+	e.release(r)
+	e.waiting = slices.Insert(e.waiting, 0, r)
+	e.stats.Preemptions++
+}
+
+// release frees a request's memory from its end, so that the end of a prefix is evicted before its start.
+func (e *Engine) release(r *Request) {
+	e.share(r, max(r.computed, len(r.shared)*r.BlockSize))
+	e.cache.give(r.allocated - len(r.shared)*r.BlockSize)
+	for _, s := range slices.Backward(r.shared) {
+		e.cache.unpin(s)
+	}
+	r.shared, r.computed, r.allocated, r.chunk = nil, 0, 0, 0
+}
+
+// complete applies the run that has just ended.
+func (e *Engine) complete() {
+	steps, kept := e.run.steps, e.running[:0]
+	for _, r := range e.running {
+		if r.decoding() {
+			r.allocated += steps
+			e.cache.take(steps)
+		}
+	}
+	for _, r := range e.running {
+		r.computed += r.chunk * steps
+		r.chunk = 0
+		if r.decoding() {
+			first := r.generated == 0
+			r.generated, r.lastToken = r.generated+steps, e.run.end
+			last := r.generated == r.Output
+			if first || last {
+				e.events = append(e.events, Event{At: e.run.end, Request: r, First: first, Last: last})
+			}
+			if last {
+				e.release(r)
+				continue
+			}
+		}
+		kept = append(kept, r)
+	}
+	clear(e.running[len(kept):])
+	e.running = kept
+}
