@@ -101,21 +101,20 @@ func (e *Engine) Submit(now time.Duration, r *Request) error {
 // Abort drops a request and frees its memory, unless it has finished by now.
 func (e *Engine) Abort(now time.Duration, r *Request) {
 	e.catchUp(now)
+	e.interrupt()
 	if i := slices.Index(e.waiting, r); i >= 0 {
 		e.waiting = slices.Delete(e.waiting, i, i+1)
 	} else if i := slices.Index(e.running, r); i >= 0 {
-		r.generated, r.lastToken = e.Progress(r)
 		e.running = slices.Delete(e.running, i, i+1)
 		e.release(r)
 	}
-	e.run.endAfter(e.now)
 }
 
 // SetSlowdown multiplies the time of the steps that begin after now by factor, which must be above 0.
 func (e *Engine) SetSlowdown(now time.Duration, factor float64) {
 	e.catchUp(now)
 	e.slowdown = factor
-	e.run.endAfter(e.now)
+	e.interrupt()
 }
 
 // Advance takes every step that ends by now. It returns the events not yet seen, oldest first.
@@ -167,7 +166,7 @@ func (e *Engine) Stats() Stats {
 func (e *Engine) catchUp(now time.Duration) {
 	e.now = max(e.now, now)
 	for e.run.steps > 0 && e.run.end <= e.now {
-		e.complete()
+		e.complete(e.run.steps)
 		e.schedule(e.run.end)
 	}
 }

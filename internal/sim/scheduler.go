@@ -129,9 +129,18 @@ func (e *Engine) release(r *Request) {
 	r.shared, r.computed, r.allocated, r.chunk = nil, 0, 0, 0
 }
 
-// complete applies the run that has just ended.
-func (e *Engine) complete() {
-	steps, kept := e.run.steps, e.running[:0]
+// interrupt applies the steps that have ended, and makes the one under way a run of its own.
+func (e *Engine) interrupt() {
+	if done := e.run.doneBy(e.now); done > 0 {
+		e.complete(done)
+		e.run = newRun(e.run.endOf(done), 1, e.run.first+e.run.growth*float64(done), 0)
+	}
+	e.run.endAfter(e.now)
+}
+
+// complete applies the run's first steps.
+func (e *Engine) complete(steps int) {
+	end, kept := e.run.endOf(steps), e.running[:0]
 	for _, r := range e.running {
 		if r.decoding() {
 			r.allocated += steps
@@ -140,13 +149,12 @@ func (e *Engine) complete() {
 	}
 	for _, r := range e.running {
 		r.computed += r.chunk * steps
-		r.chunk = 0
 		if r.decoding() {
 			first := r.generated == 0
-			r.generated, r.lastToken = r.generated+steps, e.run.end
+			r.generated, r.lastToken = r.generated+steps, end
 			last := r.generated == r.Output
 			if first || last {
-				e.events = append(e.events, Event{At: e.run.end, Request: r, First: first, Last: last})
+				e.events = append(e.events, Event{At: end, Request: r, First: first, Last: last})
 			}
 			if last {
 				e.release(r)
