@@ -1,0 +1,185 @@
+package routing
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	lengthMargin  = 1.1 // on an estimated prompt, since an engine may cut the answer rather than refuse
+	maxCandidates = 8
+)
+
+// offer is one replica's part in one decision.
+type offer struct {
+	Candidate
+	host
+	match  match
+	cached float64 // tokens that the replica is expected to reuse
+	work   work    // the prefill that remains
+	tie    uint64  // the lowest wins among equal costs
+	misses float64 // how many running streams the request would push past their objective
+	busy   bool    // the replica could not start the request now
+}
+
+// ttft predicts the seconds from now to the first token.
+func (o *offer) ttft(now time.Duration) float64 {
+	p := o.replica
+	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch()))
+}
+
+func (t *Ticket) allows(h host) bool {
+	q := &t.request
+	return h.replica.state == Healthy && (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan)
+}
+
+// eligible returns the replicas that may serve t, busy or not. They are valid until the next call.
+func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
+	model, q := r.models[t.request.Model], &t.request
+	if model == nil {
+		return nil
+	}
+	offers, largest := r.offers[:0], 0
+	for _, h := range model.hosts {
+		if t.allows(h) {
+			h.replica.settle(now)
+			offers, largest = append(offers, offer{host: h}), max(largest, h.maxLen)
+		}
+	}
+	r.offers = offers
+
+	// Length is an estimate, so it never refuses: what seems to fit nowhere goes to the largest limit.
+	need := min(t.contextNeeded(), float64(largest))
+	offers = narrow(offers, func(o *offer) bool { return o.maxLen == 0 || float64(o.maxLen) >= need })
+	if len(q.Avoid) > 0 {
+		offers = narrow(offers, func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
+	}
+	if q.Prefer != "" {
+		offers = narrow(offers, func(o *offer) bool { return o.replica.Precision == q.Prefer })
+	}
+	if r.options.NoSpill {
+		offers = narrow(offers, func(o *offer) bool { return !r.disfavours(t, o.replica) })
+	}
+	t.lane = 0
+	for i := range offers {
+		t.lane += offers[i].replica.seed
+	}
+	return offers
+}
+
+func (t *Ticket) contextNeeded() float64 {
+	prompt := t.prompt
+	if t.request.Tokens == 0 {
+		prompt *= lengthMargin
+	}
+	if t.request.MaxTokens > 0 {
+		return prompt + float64(t.request.MaxTokens)
+	}
+	return prompt + 4*t.output
+}
+
+// available drops the replicas that are at their limit, and newcomers that have their share for now.
+func (r *Router) available(now time.Duration, t *Ticket, offers []offer) []offer {
+	warm, load := 0, 0
+	for i := range offers {
+		if p := offers[i].replica; now >= p.warmAt {
+			warm, load = warm+1, load+len(p.tickets)
+		}
+	}
+	limit := r.options.ReplicaConcurrency
+	if limit == 0 && warm == len(offers) {
+		return offers
+	}
+	return keep(offers, func(o *offer) bool {
+		p := o.replica
+		if limit > 0 && (len(p.tickets) >= limit || p.claimedBefore(t)) {
+			p.await(t)
+			return false
+		}
+		if now >= p.warmAt || warm == 0 {
+			return true
+		}
+		share := 1 - float64(p.warmAt-now)/float64(warmUp)
+		return float64(len(p.tickets)) <= share*float64(load)/float64(warm)
+	})
+}
+
+// narrow keeps the offers that pass, unless none does.
+func narrow(offers []offer, pass func(*offer) bool) []offer {
+	if kept := keep(offers, pass); len(kept) > 0 {
+		return kept
+	}
+	return offers
+}
+
+// keep moves the offers that pass to the front and returns them. It changes nothing if none does.
+func keep(offers []offer, pass func(*offer) bool) []offer {
+	n := 0
+	for i := range offers {
+		if pass(&offers[i]) {
+			if n != i {
+				offers[n] = offers[i]
+			}
+			n++
+		}
+	}
+	return offers[:n]
+}
+
+func (r *Router) roomier(t *Ticket, maxLen int) bool {
+	return maxLen > 0 && slices.ContainsFunc(r.models[t.request.Model].hosts, func(h host) bool { return h.maxLen > maxLen && t.allows(h) })
+}
+
+// matchPrefixes works out how much of t's prompt each replica would have to compute.
+func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
+	key := r.random.Uint64()
+	if blocks := t.request.Blocks; len(blocks) > 0 && r.score == nil {
+		key = blocks[0].Hash
+	}
+	for i := range offers {
+		o := &offers[i]
+		p := o.replica
+		p.curve = r.curveOf(p)
+		o.tie = rendezvous(key, p)
+		if !p.NoPrefixCache {
+			o.match = p.shadow.match(t)
+		}
+		prompt := t.prompt
+		if o.maxLen > 0 {
+			prompt = min(prompt, float64(o.maxLen)*t.sequences) // any more is refused at once
+		}
+		o.cached = min(o.match.tokens*p.hits.trust(), prompt)
+		o.work = prefillOf(o.cached, prompt)
+	}
+}
+
+// rendezvous gives each key its own order of the replicas, the same in every router.
+func rendezvous(key uint64, p *replica) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	x := (key ^ p.seed) * odd
+	x = (x ^ x>>32) * odd
+	return x ^ x>>29
+}
+
+func (o *offer) cheaper(than *offer) bool {
+	return o.Cost < than.Cost || o.Cost == than.Cost && o.tie < than.tie
+}
+
+// cheapest returns the few cheapest offers, in order. They are valid until the next call.
+func (r *Router) cheapest(offers []offer) []*offer {
+	ranked := r.ranked[:0]
+	for i := range offers {
+		o := &offers[i]
+		if len(ranked) < maxCandidates {
+			ranked = append(ranked, o)
+		} else if o.cheaper(ranked[maxCandidates-1]) {
+			ranked[maxCandidates-1] = o
+		} else {
+			continue
+		}
+		for j := len(ranked) - 1; j > 0 && o.cheaper(ranked[j-1]); j-- {
+			ranked[j], ranked[j-1] = ranked[j-1], o
+		}
+	}
+	return ranked
+}

@@ -1,0 +1,208 @@
+package routing
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// ledger is the load that the router has put on one replica.
+type ledger struct {
+	tickets []*Ticket
+	unseen  []*Ticket // prefilling and not streamed, so that only a prediction says when they start to decode
+
+	prefilling   int
+	pending      work
+	pendingTime  float64       // predicted seconds for all of pending
+	pendingSince time.Duration // when the prefill at the head began
+
+	all, running batch   // of every ticket, and of those that decode
+	private      float64 // resident tokens that the shadow does not count: answers, and prompts without blocks
+
+	meter     meter
+	meteredAt time.Duration
+}
+
+// batch is what makes a decode step slow.
+type batch struct{ sequences, context float64 }
+
+func (b *batch) add(sequences, context float64) {
+	b.sequences, b.context = b.sequences+sequences, b.context+context
+}
+
+// meter accumulates a replica's activity. Two readings tell what a request shared the replica with.
+type meter struct {
+	prefilled work
+	stalled   float64 // seconds with a prefill pending
+	weight    float64 // seconds, of which the stalled count little, since they hold few steps
+	batch     batch   // summed over weight
+}
+
+// entry is one ticket's part in a ledger.
+type entry struct {
+	replica *replica
+	index   int // in ledger.tickets
+	shadow  *shadow
+	path    *run
+
+	promised float64 // tokens that the shadow held
+	work     work
+	workTime float64
+	ahead    work    // prefill that it had to wait for
+	behind   float64 // tokens of later prompts, which may have shared its last prefill step
+	met      batch   // what was decoding when it was placed
+	due      time.Duration
+
+	firstAt  time.Duration
+	atFirst  meter
+	made     float64 // output tokens so far, over all sequences
+	madeAt   time.Duration
+	stallsAt float64 // meter.stalled at madeAt
+}
+
+func (l *ledger) advance(now time.Duration) {
+	if now <= l.meteredAt {
+		return
+	}
+	elapsed := seconds(now - l.meteredAt)
+	if l.prefilling > 0 {
+		l.meter.stalled += elapsed
+		elapsed *= 0.1
+	}
+	l.meter.weight += elapsed
+	l.meter.batch.add(l.running.sequences*elapsed, l.running.context*elapsed)
+	l.meteredAt = now
+}
+
+// settle brings the ledger up to now.
+func (p *replica) settle(now time.Duration) {
+	for len(p.unseen) > 0 && p.unseen[0].due <= now {
+		t := p.unseen[0]
+		p.advance(t.due)
+		p.startDecoding(p.meteredAt, t)
+	}
+	p.advance(now)
+}
+
+// remaining predicts the seconds of prefill that are left. It is negative when that is overdue.
+func (l *ledger) remaining(now time.Duration) float64 {
+	if l.prefilling == 0 {
+		return 0
+	}
+	return l.pendingTime - seconds(now-l.pendingSince)
+}
+
+// backlog is how long a new prompt would wait. The longer a prefill is overdue, the longer it is likely to take yet.
+func (p *replica) backlog(now time.Duration) float64 {
+	left := p.remaining(now)
+	return max(left, -left/2) + p.foreignWaiting*p.pool.meanPrefill.value
+}
+
+// batch is all that the replica will decode beside a new request.
+func (p *replica) batch() batch {
+	return batch{p.all.sequences + p.foreign.sequences, p.all.context + p.foreign.context}
+}
+
+// resident is the KV cache that the router's live requests hold, in tokens.
+func (p *replica) resident() float64 { return p.shadow.pinned + p.private }
+
+func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
+	t.phase = prefilling
+	t.entry = entry{
+		replica: p, index: len(p.tickets),
+		promised: o.match.tokens, work: o.work, workTime: p.curve.prefill(o.work), met: p.running,
+	}
+	if p.prefilling == 0 {
+		p.pendingSince = now
+	} else if p.pendingTime > 0 {
+		t.ahead = p.pending.times(max(p.remaining(now)/p.pendingTime, 0.1))
+	}
+	p.tickets = append(p.tickets, t)
+	p.prefilling++
+	p.pending, p.pendingTime = p.pending.plus(t.work), p.pendingTime+t.workTime
+	p.all.add(t.sequences, t.prompt)
+	if !t.request.Stream {
+		t.due = now + duration(max(p.remaining(now), t.workTime))
+		p.unseen = append(p.unseen, t)
+	}
+	if !p.NoPrefixCache {
+		t.shadow, t.path = p.shadow, p.shadow.pin(t)
+	}
+	if t.path == nil {
+		p.private += t.prompt
+	}
+	p.hits.sent, p.hits.sentPromised = p.hits.sent+t.prompt, p.hits.sentPromised+t.promised
+	p.trimShadow()
+	p.noteExtremes()
+}
+
+func (p *replica) endPrefill(t *Ticket) {
+	p.prefilling--
+	p.pending, p.pendingTime = p.pending.plus(t.work.times(-1)), p.pendingTime-t.workTime
+	if p.prefilling == 0 {
+		p.pending, p.pendingTime = work{}, 0
+	}
+	if !t.request.Stream {
+		i := slices.Index(p.unseen, t)
+		p.unseen = slices.Delete(p.unseen, i, i+1)
+	}
+}
+
+func (p *replica) startDecoding(now time.Duration, t *Ticket) {
+	p.endPrefill(t)
+	p.pendingSince = now
+	p.meter.prefilled = p.meter.prefilled.plus(t.work)
+	p.running.add(t.sequences, t.prompt)
+	t.phase, t.behind = decoding, p.pending.tokens
+	t.firstAt, t.atFirst, t.madeAt, t.stallsAt = now, p.meter, now, p.meter.stalled
+}
+
+func (p *replica) progress(now time.Duration, t *Ticket, events int) {
+	p.settle(now)
+	if t.phase == prefilling {
+		p.startDecoding(now, t)
+	}
+	more := max(1+float64(events-1)*p.pool.tokensPerEvent()-t.made, 0)
+	t.made, t.madeAt, t.stallsAt = t.made+more, now, p.meter.stalled
+	p.all.context += more
+	p.running.context += more
+	p.private += more
+}
+
+func (p *replica) close(now time.Duration, t *Ticket, record *timing.Record) {
+	p.settle(now)
+	p.noteExtremes()
+	computed := record.Outcome == timing.OK || t.made > 0
+	if t.phase == prefilling && computed {
+		p.startDecoding(now, t)
+	}
+	if t.phase == prefilling {
+		p.endPrefill(t)
+	} else {
+		p.running.add(-t.sequences, -t.prompt-t.made)
+	}
+	p.all.add(-t.sequences, -t.prompt-t.made)
+	p.private -= t.made
+
+	last := p.tickets[len(p.tickets)-1]
+	p.tickets[t.index], last.index = last, t.index
+	p.tickets[len(p.tickets)-1] = nil
+	p.tickets = p.tickets[:len(p.tickets)-1]
+
+	if t.path == nil {
+		p.private -= t.prompt
+	} else {
+		t.shadow.release(t.path, max(t.made, float64(record.OutputTokens))/t.sequences)
+		added := t.placement.CachedBlocks < len(t.request.Blocks)
+		if !computed && added && t.path.users == 0 && t.path.children == 0 {
+			t.shadow.drop(t.path)
+		}
+	}
+	t.shadow, t.path = nil, nil
+	if len(p.tickets) == 0 { // clear what rounding has left
+		p.all, p.running, p.private, p.shadow.pinned = batch{}, batch{}, 0, 0
+	}
+	p.trimShadow()
+	p.noteExtremes()
+}

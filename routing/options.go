@@ -1,0 +1,61 @@
+// Package routing decides which replica serves each request, and when.
+//
+// A Router is a state machine with no goroutine, clock, lock or I/O. Every instant is a time.Duration since an origin
+// of the caller's choice, and calls must not overlap. The same calls with the same seed give the same decisions.
+package routing
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Precision is the data type of a KV cache. The empty value means unknown, or any.
+type Precision string
+
+// The precisions.
+const (
+	BF16 Precision = "bf16"
+	FP8  Precision = "fp8"
+)
+
+// Options configure a Router. The zero value is the default configuration.
+type Options struct {
+	Policy       string // one of Policies; "cost" if empty
+	FP8MinTokens int    // prompts from this length on prefer FP8; 0 follows what is measured
+	NoSpill      bool   // the length preference yields only when its pool cannot serve the request
+
+	TTFT, TPOT time.Duration // objectives; 5 s and 50 ms if zero
+
+	QueueRequests      int   // 4,096 if zero
+	QueueBytes         int64 // 1 GiB if zero
+	ReplicaConcurrency int   // a hard limit on each replica's requests; 0 goes by load alone
+
+	Seed uint64 // read by New only
+}
+
+func (o Options) resolve() (Options, error) {
+	o.Policy = cmp.Or(o.Policy, costPolicy)
+	if !slices.Contains(Policies(), o.Policy) {
+		return o, fmt.Errorf("unknown policy %q: use one of %s", o.Policy, strings.Join(Policies(), ", "))
+	}
+	if o.FP8MinTokens < 0 || o.TTFT < 0 || o.TPOT < 0 || o.QueueRequests < 0 || o.QueueBytes < 0 || o.ReplicaConcurrency < 0 {
+		return o, errors.New("a routing threshold, objective or limit is negative")
+	}
+	o.TTFT = cmp.Or(o.TTFT, 5*time.Second)
+	o.TPOT = cmp.Or(o.TPOT, 50*time.Millisecond)
+	o.QueueRequests = cmp.Or(o.QueueRequests, 4096)
+	o.QueueBytes = cmp.Or(o.QueueBytes, 1<<30)
+	return o, nil
+}
+
+// duration converts seconds, saturating at a year.
+func duration(seconds float64) time.Duration {
+	return time.Duration(min(seconds, 365*24*3600) * float64(time.Second))
+}
+
+// seconds is Duration.Seconds without its divisions.
+func seconds(d time.Duration) float64 { return float64(d) * 1e-9 }

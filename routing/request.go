@@ -1,0 +1,118 @@
+package routing
+
+import (
+	"errors"
+	"time"
+)
+
+// The reasons for which a request is refused.
+var (
+	ErrUnknownModel = errors.New("no replica lists the model")
+	ErrNoReplica    = errors.New("no healthy replica can serve the request")
+	ErrQueueFull    = errors.New("the queue is full")
+)
+
+// Block is a piece of a prompt, of at most 512 bytes. Blocks also end where chat messages do.
+type Block struct {
+	Hash uint64 // of the whole prompt up to End, and of all else that separates caches
+	End  int32  // bytes of the prompt up to the block's end
+}
+
+// Request is what routing needs to know of a request.
+type Request struct {
+	Model  string  // empty for any
+	Blocks []Block // nil if nothing can be reused; must not change after Submit
+
+	Bytes     int  // of prompt text
+	Tokens    int  // of the prompt, if known exactly
+	Messages  int  // each adds some tokens of chat template
+	Media     int  // images and the like, which Bytes does not count
+	MaxTokens int  // 0 for no limit
+	Sequences int  // choices times prompts; 0 means 1
+	Stream    bool // if false, Progress is never called
+	BodyBytes int  // counts against Options.QueueBytes
+
+	Pin     Precision // never yields
+	Tenant  string    // tenants share the queue fairly, by tokens
+	Batch   bool      // waits behind interactive requests
+	Arrival time.Duration
+
+	Retry      bool      // goes first, and is exempt from the queue's bounds
+	Avoid      []string  // replicas to use only if no other is eligible
+	Prefer     Precision // used if a replica of this precision is eligible
+	LongerThan int       // if set, only replicas known to have a larger context limit
+}
+
+// Placement says where a request goes, and why.
+type Placement struct {
+	Replica, Pool string
+	Precision     Precision
+	MaxLen        int  // the replica's context limit; 0 if unknown
+	Roomier       bool // a healthy replica within the pin has a larger limit
+	Spilled       bool // the request's length preferred another precision
+
+	PromptTokens, CachedTokens int // estimates
+	CachedBlocks               int // how many of the request's Blocks the replica is thought to hold
+	PredictedTTFT              time.Duration
+
+	Candidates []Candidate // the cheapest few, the chosen one first
+}
+
+// Candidate is a replica that was considered. Under the cost policy, Cost is the sum of the terms, all in seconds.
+// Under another policy it is that policy's own score, lower being better, and the terms are zero.
+type Candidate struct {
+	Replica      string  `json:"replica"`
+	Cost         float64 `json:"cost"`
+	CachedTokens int     `json:"cached_tokens"`
+
+	Wait       float64 `json:"wait_s"`       // for prefills that are ahead
+	Prefill    float64 `json:"prefill_s"`    // of what is not cached
+	Decode     float64 `json:"decode_s"`     // of the expected answer
+	Others     float64 `json:"others_s"`     // delay to the replica's other requests
+	Cache      float64 `json:"cache_s"`      // recomputing what another replica holds, and evicting what this one does
+	Memory     float64 `json:"memory_s"`     // KV cache overflow
+	Risk       float64 `json:"risk_s"`       // objectives likely to be missed
+	Preference float64 `json:"preference_s"` // the precision that the length does not prefer
+}
+
+type phase uint8
+
+const (
+	queued phase = iota
+	prefilling
+	decoding
+	refused
+	finished
+)
+
+// Ticket follows one attempt at a request, from Submit to Finish.
+type Ticket struct {
+	request   Request
+	phase     phase
+	err       error
+	placement Placement
+
+	habits         *habits
+	prompt, output float64 // expected tokens; output is per sequence
+	sequences      float64
+
+	standing // in the queue
+	entry    // in a replica's ledger
+}
+
+// Placement reports where the request goes, once it has been placed.
+func (t *Ticket) Placement() (Placement, bool) { return t.placement, t.replica != nil }
+
+// Err says why the request was refused after it had been queued: ErrNoReplica if its last eligible replica went away,
+// or ErrQueueFull if it lost its place to a higher priority or to a tenant with a smaller share.
+func (t *Ticket) Err() error { return t.err }
+
+// tokensIn estimates the tokens in the prompt's first n blocks.
+func (t *Ticket) tokensIn(n int) float64 {
+	if n == 0 {
+		return 0
+	}
+	blocks := t.request.Blocks
+	size := max(int(blocks[len(blocks)-1].End), t.request.Bytes, 1)
+	return t.prompt * float64(blocks[n-1].End) / float64(size)
+}

@@ -1,0 +1,145 @@
+package routing
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// Router holds all that is known of a fleet and of the requests in it.
+type Router struct {
+	options Options
+	score   scorer // nil under the cost policy
+	random  *rand.Rand
+
+	replicas []*replica
+	byID     map[string]*replica
+	models   map[string]*served
+	pools    []*pool
+
+	pace       pace // of the whole fleet
+	breakEven  int  // as measured; see fp8From
+	ttftError  average
+	placements uint64
+	measured   uint64
+
+	queue queue
+
+	// Scratch space of one decision.
+	offers []offer
+	ranked [maxCandidates]*offer
+}
+
+// New returns a Router with no replicas.
+func New(o Options) (*Router, error) {
+	r := &Router{
+		random:    rand.New(rand.NewPCG(o.Seed, 0)), //nolint:gosec // It only breaks ties.
+		byID:      map[string]*replica{},
+		breakEven: publishedBreakEven,
+		queue:     queue{tenants: map[account]*share{}},
+	}
+	if err := r.Configure(o); err != nil {
+		return nil, err
+	}
+	r.index()
+	return r, nil
+}
+
+// Configure changes the options and keeps all state. After an error nothing has changed.
+func (r *Router) Configure(o Options) error {
+	o, err := o.resolve()
+	if err != nil {
+		return err
+	}
+	r.options, r.score = o, scorerOf(o.Policy)
+	return nil
+}
+
+// Submit places a request or queues it. Unless it returns an error, the ticket must be passed to Finish.
+func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
+	model := r.models[q.Model]
+	if model == nil {
+		return nil, ErrUnknownModel
+	}
+	t := &Ticket{request: q, habits: model.habits, sequences: float64(max(q.Sequences, 1))}
+	t.prompt, t.output = t.habits.promptTokens(&q), t.habits.outputTokens(&q)
+	r.queue.rank(t)
+	if err := r.try(now, t); err != nil {
+		return nil, err
+	}
+	if t.phase == queued && !r.queue.add(now, t, &r.options) {
+		t.phase = refused
+		return nil, ErrQueueFull
+	}
+	return t, nil
+}
+
+// try places t if the replica that suits it can start it now.
+func (r *Router) try(now time.Duration, t *Ticket) error {
+	offers := r.eligible(now, t)
+	if len(offers) == 0 {
+		return ErrNoReplica
+	}
+	if offers = r.available(now, t, offers); len(offers) == 0 {
+		return nil
+	}
+	r.matchPrefixes(t, offers)
+	if r.score != nil {
+		r.score(r, t, offers)
+		r.place(now, t, r.cheapest(offers))
+	} else if ranked := r.rankByCost(now, t, offers); r.admit(t, ranked) {
+		r.place(now, t, ranked)
+	}
+	return nil
+}
+
+// place reserves t's load on the first of the offers.
+func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
+	chosen := ranked[0]
+	p := chosen.replica
+	t.placement = Placement{
+		Replica: p.ID, Pool: p.Pool, Precision: p.Precision,
+		MaxLen:        chosen.maxLen,
+		Roomier:       r.roomier(t, chosen.maxLen),
+		Spilled:       r.spills(t, p),
+		PromptTokens:  int(t.prompt),
+		CachedTokens:  int(chosen.cached),
+		CachedBlocks:  chosen.match.blocks,
+		PredictedTTFT: duration(chosen.ttft(now)),
+		Candidates:    make([]Candidate, len(ranked)),
+	}
+	for i, o := range ranked {
+		o.Replica, o.CachedTokens = o.replica.ID, int(o.cached)
+		t.placement.Candidates[i] = o.Candidate
+	}
+	r.placements++
+	p.lastPlacement = r.placements
+	r.queue.served(t)
+	p.open(now, t, chosen)
+}
+
+// Progress reports how many output events a stream has had so far. Call it at the first, then a few times a second.
+func (r *Router) Progress(now time.Duration, t *Ticket, events int) {
+	if events > 0 && (t.phase == prefilling || t.phase == decoding) {
+		t.replica.progress(now, t, events)
+	}
+}
+
+// Finish ends a ticket, whatever became of it. The record is of this attempt alone, timed from its placement.
+func (r *Router) Finish(now time.Duration, t *Ticket, record timing.Record) {
+	switch t.phase {
+	case queued:
+		r.queue.remove(t)
+	case prefilling, decoding:
+		t.replica.close(now, t, &record)
+		if record.Outcome == timing.OK {
+			r.learn(t, &record)
+		}
+	case refused:
+		r.queue.refused = slices.DeleteFunc(r.queue.refused, func(other *Ticket) bool { return other == t })
+	case finished:
+	}
+	t.phase, t.request.Blocks = finished, nil
+}

@@ -1,0 +1,106 @@
+package routing
+
+import (
+	"math"
+	"time"
+)
+
+// Signal is a scraped value. One that is missing is unknown, never zero.
+type Signal struct {
+	Value float64
+	Known bool
+}
+
+// Signals is one scrape of a replica. KVUsage is a share from 0 to 1; the last three are counters.
+type Signals struct {
+	KVUsage, Running, Waiting            Signal
+	Preemptions, CacheHits, CacheQueries Signal
+}
+
+// scraped is what scrapes add to a replica's ledger.
+type scraped struct {
+	foreign               batch // load that is not the router's own
+	foreignWaiting        float64
+	knowsLoad, knowsUsage bool
+	density               float64 // KV cache used per resident token: below 1 with sliding windows
+	preemptions           Signal
+	preempting            bool
+
+	// A scrape is of an unknown moment since the last, so it is compared with the ledger's extremes.
+	mostSequences, mostResident, leastResident float64
+}
+
+func (p *replica) noteExtremes() {
+	resident := p.resident()
+	p.mostSequences = max(p.mostSequences, p.all.sequences)
+	p.mostResident, p.leastResident = max(p.mostResident, resident), min(p.leastResident, resident)
+}
+
+// Observe takes a scrape of a replica, about once a second. A scrape that failed is the zero Signals.
+func (r *Router) Observe(now time.Duration, id string, s Signals) {
+	p := r.byID[id]
+	if p == nil {
+		return
+	}
+	for _, signal := range [...]*Signal{&s.KVUsage, &s.Running, &s.Waiting, &s.Preemptions, &s.CacheHits, &s.CacheQueries} {
+		if !signal.Known || !(signal.Value >= 0) || math.IsInf(signal.Value, 0) {
+			*signal = Signal{}
+		}
+	}
+	p.settle(now)
+	p.noteExtremes()
+	p.observeLoad(s)
+	p.observeUsage(s)
+	if !p.knowsLoad || !p.knowsUsage {
+		r.assumeAverage(p)
+	}
+	p.preempting = s.Preemptions.Known && p.preemptions.Known && s.Preemptions.Value > p.preemptions.Value
+	p.preemptions = s.Preemptions
+	p.mostSequences, p.mostResident, p.leastResident = p.all.sequences, p.resident(), p.resident()
+	p.hits.scrape(s.CacheHits, s.CacheQueries)
+	if len(p.tickets) == 0 {
+		p.lag.fade() // or a replica that was once slow would never be tried again
+	}
+}
+
+func (p *replica) observeLoad(s Signals) {
+	if p.knowsLoad = s.Running.Known || s.Waiting.Known; p.knowsLoad {
+		p.foreign.sequences = max(s.Running.Value+s.Waiting.Value-p.mostSequences, 0)
+		p.foreignWaiting = min(s.Waiting.Value, p.foreign.sequences)
+	}
+}
+
+func (p *replica) observeUsage(s Signals) {
+	if p.knowsUsage = s.KVUsage.Known; !p.knowsUsage {
+		return
+	}
+	used := min(s.KVUsage.Value, 1) * p.capacity()
+	p.foreign.context = max(used-p.mostResident, 0)
+	if s.Waiting.Value == 0 && p.leastResident > p.capacity()/4 {
+		p.density += 0.3 * (min(used/p.leastResident, 1) - p.density)
+	}
+}
+
+// assumeAverage gives p, for the signals that it lacks, the mean foreign load of the replicas that have them.
+func (r *Router) assumeAverage(p *replica) {
+	var loads, sequences, waiting, usages, usage float64
+	for _, other := range r.replicas {
+		if other.state == Healthy && other.knowsLoad {
+			loads, sequences, waiting = loads+1, sequences+other.foreign.sequences, waiting+other.foreignWaiting
+		}
+		if other.state == Healthy && other.knowsUsage {
+			usages, usage = usages+1, usage+other.foreign.context/other.capacity()
+		}
+	}
+	if !p.knowsLoad {
+		p.foreign.sequences, p.foreignWaiting = sequences/max(loads, 1), waiting/max(loads, 1)
+	}
+	if !p.knowsUsage {
+		p.foreign.context = usage / max(usages, 1) * p.capacity()
+	}
+}
+
+// usage is the share of the KV cache that live requests would hold with some more tokens.
+func (p *replica) usage(more float64) float64 {
+	return ((p.resident()+more)*p.density + p.foreign.context) / p.capacity()
+}

@@ -1,0 +1,78 @@
+package routing
+
+import "time"
+
+// ReplicaStatus is what the router believes of one replica.
+type ReplicaStatus struct {
+	ID       string
+	State    State
+	Warming  bool // it has joined lately and does not get its full share yet
+	InFlight int
+
+	Prefilling      int // of InFlight, those without a first token
+	PendingTokens   int // of prefill
+	ResidentTokens  int // of live requests
+	CachedTokens    int // in the shadow of its prefix cache
+	ForeignRequests int // sent by others, going by scrapes
+
+	Backlog  time.Duration // predicted wait for a new prompt
+	Step     time.Duration // predicted time per output token
+	Slowdown float64       // against its pool; 1 if it is alike
+	HitTrust float64       // the share of expected cache hits that came true
+}
+
+// Status describes the replicas, in the order in which they were added.
+func (r *Router) Status(now time.Duration) []ReplicaStatus {
+	all := make([]ReplicaStatus, len(r.replicas))
+	for i, p := range r.replicas {
+		p.settle(now)
+		c := r.curveOf(p)
+		all[i] = ReplicaStatus{
+			ID: p.ID, State: p.state, Warming: p.state == Healthy && now < p.warmAt, InFlight: len(p.tickets),
+			Prefilling: p.prefilling, PendingTokens: int(p.pending.tokens), ResidentTokens: int(p.resident()),
+			CachedTokens: int(p.shadow.tokens), ForeignRequests: int(p.foreign.sequences),
+			Backlog: duration(p.backlog(now)), Step: duration(c.step(p.batch())),
+			Slowdown: p.lag.factor(), HitTrust: p.hits.trust(),
+		}
+	}
+	return all
+}
+
+// Forecast sums up what the cost model has learned.
+type Forecast struct {
+	FP8MinTokens int  // the prompt length from which FP8 is preferred; 0 if FP8Overflow
+	FP8Overflow  bool // FP8 was measured to win at no length, and takes only what BF16 has no room for
+
+	Trusted   bool    // every pool that has served requests has a good fit
+	TTFTError float64 // recent mean of |predicted − measured| over the larger of the two
+	Pools     []PoolForecast
+}
+
+// PoolForecast is the fit for one pool's replicas of one model.
+type PoolForecast struct {
+	Pool, Model string
+	Precision   Precision
+	Trusted     bool
+	Error       float64 // recent mean of |log(measured / fitted)|: 0.1 is about 10%
+
+	PrefillTokensPerSecond float64       // of a prompt of 4,096 tokens
+	Step                   time.Duration // per output token of that prompt, alone
+}
+
+// Forecast reports the state of the cost model.
+func (r *Router) Forecast() Forecast {
+	const prompt = 4096
+	f := Forecast{FP8MinTokens: r.fp8From(), Trusted: r.measured > 0, TTFTError: r.ttftError.value}
+	if f.FP8MinTokens == never {
+		f.FP8MinTokens, f.FP8Overflow = 0, true
+	}
+	for _, p := range r.pools {
+		f.Trusted = f.Trusted && (p.trusted || p.miss.weight == 0)
+		f.Pools = append(f.Pools, PoolForecast{
+			Pool: p.name, Model: p.model, Precision: p.precision, Trusted: p.trusted, Error: p.miss.value,
+			PrefillTokensPerSecond: prompt / p.curve.prefill(prefillOf(0, prompt)),
+			Step:                   duration(p.curve.step(batch{1, prompt})),
+		})
+	}
+	return f
+}
