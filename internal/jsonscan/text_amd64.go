@@ -1,0 +1,23 @@
+//go:build !purego
+
+package jsonscan
+
+import "golang.org/x/sys/cpu"
+
+// skipText passes string content and stops at a quote, a backslash, a control character or the end.
+// It may pass short escapes, but never stops inside one.
+func skipText(data []byte) int {
+	n := skipWords(data[:min(len(data), 24)]) // keys and tokens end before vectors would pay
+	if n < 24 {
+		return n
+	}
+	if cpu.X86.HasAVX2 {
+		n += skipBlocks(data[n:])
+	}
+	return n + skipWords(data[n:])
+}
+
+// skipBlocks does so over whole 64-byte blocks, with no branch for a short escape.
+//
+//go:noescape
+func skipBlocks(data []byte) int

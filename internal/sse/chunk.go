@@ -1,0 +1,158 @@
+package sse
+
+import (
+	"strconv"
+
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// Chunk is what one event, or one whole reply, holds. Its slices point into the bytes that were read,
+// and strings in them are still JSON-escaped.
+type Chunk struct {
+	JSON bool // it has a payload that is a valid JSON object
+	Done bool // the payload is [DONE]
+
+	Failed  bool // it holds an error, in any of vLLM's shapes
+	Message []byte
+	Code    int
+
+	ID, Created []byte // as JSON values
+	Choices     int
+	Text        []byte // the first choice's answer text
+	Output      bool   // generated text, reasoning or a tool call
+	Reasoning   bool   // reasoning is its only output
+	Structured  bool   // it has output that Text does not hold: reasoning, tool calls or a further choice
+	Finish      []byte // the last finish reason
+	Finishes    int    // how many choices it finishes
+	Usage       timing.Usage
+}
+
+// UsageOnly reports whether this is the extra chunk that stream_options.include_usage adds.
+func (c *Chunk) UsageOnly() bool { return c.Usage.Exact && c.Choices == 0 && !c.Failed }
+
+// Parse reads an event's payload or a whole reply's body.
+func Parse(data []byte) Chunk {
+	if string(data) == "[DONE]" {
+		return Chunk{Done: true}
+	}
+	s := jsonscan.New(data)
+	if len(data) == 0 || s.Peek() != jsonscan.Object {
+		return Chunk{}
+	}
+	c := Chunk{JSON: true}
+	for key := range s.Members {
+		switch string(key) {
+		case "id":
+			c.ID = s.Skip()
+		case "created":
+			c.Created = s.Skip()
+		case "choices":
+			for range s.Elements {
+				c.readChoice(&s)
+			}
+		case "usage":
+			c.readUsage(&s)
+		case "object":
+			kind, _ := s.String()
+			c.Failed = c.Failed || string(kind) == "error"
+		case "error":
+			c.readError(&s)
+		default:
+			c.readErrorMember(&s, key)
+		}
+	}
+	if s.Finish() != nil {
+		return Chunk{}
+	}
+	return c
+}
+
+func (c *Chunk) readError(s *jsonscan.Scanner) {
+	c.Failed = c.Failed || s.Peek() != jsonscan.Null
+	if s.Peek() == jsonscan.String {
+		c.Message, _ = s.String()
+		return
+	}
+	for key := range s.Members {
+		c.readErrorMember(s, key)
+	}
+}
+
+func (c *Chunk) readErrorMember(s *jsonscan.Scanner, key []byte) {
+	switch string(key) {
+	case "message":
+		c.Message, _ = s.String()
+	case "code":
+		c.Code, _ = count(s)
+	}
+}
+
+func (c *Chunk) readChoice(s *jsonscan.Scanner) {
+	var text []byte
+	var reasoning, calls bool
+	first := c.Choices == 0
+	for key := range s.Members {
+		switch string(key) {
+		case "index":
+			index, _ := count(s)
+			first = first && index == 0
+		case "text":
+			text, _ = s.String()
+		case "finish_reason":
+			if reason, _ := s.String(); len(reason) > 0 {
+				c.Finish = reason
+				c.Finishes++
+			}
+		case "delta", "message":
+			for key := range s.Members {
+				switch string(key) {
+				case "content":
+					text, _ = s.String()
+				case "reasoning", "reasoning_content":
+					thought, _ := s.String()
+					reasoning = reasoning || len(thought) > 0
+				case "tool_calls":
+					for range s.Elements {
+						calls = true
+					}
+				}
+			}
+		}
+	}
+	if c.Choices++; c.Choices == 1 {
+		c.Text = text
+	}
+	answer := len(text) > 0 || calls
+	c.Reasoning = (c.Reasoning || !c.Output && reasoning) && !answer
+	c.Output = c.Output || answer || reasoning
+	c.Structured = c.Structured || reasoning || calls || !first && answer
+}
+
+func (c *Chunk) readUsage(s *jsonscan.Scanner) {
+	for key := range s.Members {
+		switch string(key) {
+		case "prompt_tokens":
+			c.Usage.PromptTokens, c.Usage.Exact = count(s)
+		case "completion_tokens":
+			c.Usage.OutputTokens, _ = count(s)
+		case "prompt_tokens_details":
+			for key := range s.Members {
+				if string(key) == "cached_tokens" {
+					c.Usage.CachedTokens, c.Usage.CachedKnown = count(s)
+				}
+			}
+		}
+	}
+}
+
+func count(s *jsonscan.Scanner) (int, bool) {
+	if s.Peek() != jsonscan.Number {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(string(s.Skip()), 10, 31)
+	if err != nil {
+		return 0, false
+	}
+	return int(n), true
+}
