@@ -1,0 +1,144 @@
+// Package config holds the gateway's settings: their schema, defaults, strict parsing and validation.
+package config
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Config is everything that the gateway can be told. Start from Default, Load or Parse.
+type Config struct {
+	Listen   string // the clients' address
+	Admin    Admin
+	Pools    []Pool
+	Routing  Routing
+	Aliases  Aliases
+	Tenants  []Tenant // once any is listed, a key is required
+	Timeouts Timeouts
+	Limits   Limits
+	Failover Failover
+}
+
+// Admin is the operators' port.
+type Admin struct {
+	Listen string
+	Token  Secret
+	Pprof  bool
+}
+
+// Pool is a group of replicas.
+type Pool struct {
+	Name      string    // empty: its replicas form the pools "bf16" and "fp8" by the precision that each reports
+	Precision Precision // empty: read from each replica
+	APIKey    Secret
+	Backends  []string // scheme://host[:port] and nothing more
+}
+
+// Precision is the number format of a KV cache.
+type Precision string
+
+// The precisions.
+const (
+	BF16 Precision = "bf16"
+	FP8  Precision = "fp8"
+)
+
+// Routing tunes the choice of a replica.
+type Routing struct {
+	Policy       string
+	FP8MinTokens int // the length from which FP8 is preferred; 0 follows what is measured
+	Spill        bool
+	SLO          SLO
+}
+
+// SLO holds the latency objectives. Zero is none.
+type SLO struct {
+	TTFT time.Duration
+	TPOT time.Duration
+}
+
+// Aliases maps a name that clients use to a model or to another alias.
+type Aliases map[string]string
+
+// Resolve returns the model behind name, which is name itself unless it is an alias.
+func (a Aliases) Resolve(name string) string {
+	for range len(a) {
+		target, ok := a[name]
+		if !ok {
+			break
+		}
+		name = target
+	}
+	return name
+}
+
+// Tenant is a group of clients, known by their keys.
+type Tenant struct {
+	Name           string
+	Keys           []Secret
+	Precision      Precision // a pin; empty is none
+	Priority       Priority  // empty is Interactive
+	MaxConcurrency int       // 0 is no limit
+}
+
+// Priority orders waiting requests.
+type Priority string
+
+// The priorities.
+const (
+	Interactive Priority = "interactive"
+	Batch       Priority = "batch"
+)
+
+// Timeouts bound each kind of wait. None bounds a stream that keeps flowing.
+type Timeouts struct {
+	Connect    time.Duration
+	FirstToken time.Duration
+	Stall      time.Duration
+	Drain      time.Duration
+}
+
+// Limits bound what the gateway holds. Sizes are in bytes.
+type Limits struct {
+	Body               int64 // one request body
+	Queue              int   // waiting requests; 0 lets none wait
+	QueueBytes         int64 // the bodies of waiting requests
+	BodyMemory         int64 // all request bodies held at once
+	ReplicaConcurrency int   // requests in flight on one replica; 0 is worked out from load
+}
+
+// Failover governs what follows the failure of a replica.
+type Failover struct {
+	Resume      bool          // continue a broken answer on another replica
+	Attempts    int           // tries for one request, the first included
+	RetryBudget float64       // retries as a share of recent requests
+	Quarantine  time.Duration // how long a request that kills replicas is contained; 0 turns containment off
+}
+
+// Secret is a key or token. It prints, logs and marshals as a mask; string(s) gives its value.
+type Secret string
+
+const mask = "<hidden>"
+
+func (Secret) String() string { return mask }
+
+// GoString implements fmt.GoStringer.
+func (Secret) GoString() string { return mask }
+
+// LogValue implements slog.LogValuer.
+func (Secret) LogValue() slog.Value { return slog.StringValue(mask) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (Secret) MarshalText() ([]byte, error) { return []byte(mask), nil }
+
+// Default returns the default settings. They lack only a pool.
+func Default() Config {
+	return Config{
+		Listen:   "127.0.0.1:8080",
+		Admin:    Admin{Listen: "127.0.0.1:8081"},
+		Routing:  Routing{Policy: "cost", Spill: true, SLO: SLO{TTFT: 5 * time.Second, TPOT: 50 * time.Millisecond}},
+		Timeouts: Timeouts{Connect: 2 * time.Second, FirstToken: 5 * time.Minute, Stall: time.Minute, Drain: 10 * time.Minute},
+		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30},
+		Failover: Failover{Resume: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
+	}
+}

@@ -1,0 +1,128 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxProblems   = 20
+	maxQuoteRunes = 80
+)
+
+// report collects problems, and words each with the place where its key was set.
+type report struct {
+	file     string
+	origins  map[string]origin
+	problems []string
+}
+
+// origin is where a key got its value.
+type origin struct {
+	line     int
+	written  string // the text before variables were expanded; shown in place of the value, which may be secret
+	override string // the flag or variable
+}
+
+func member(section, name string) string {
+	if quoted := quote(name); quoted != `"`+name+`"` || name == "" {
+		name = quoted
+	}
+	if section == "" {
+		return name
+	}
+	return section + "." + name
+}
+
+func index(key string, i int) string { return key + "[" + strconv.Itoa(i) + "]" }
+
+func quote(text string) string {
+	if runes := []rune(text); len(runes) > maxQuoteRunes {
+		text = string(runes[:maxQuoteRunes]) + "…"
+	}
+	return strconv.Quote(text)
+}
+
+func (r *report) add(key, problem string) {
+	r.problems = append(r.problems, r.place(key)+": "+problem)
+}
+
+// addValue reports a problem whose words follow the wrong value.
+func (r *report) addValue(key, value, problem string) {
+	r.add(key, quote(cmp.Or(r.origins[key].written, value))+" "+problem)
+}
+
+// place names a key, with the line of the nearest thing around it that the file has.
+func (r *report) place(key string) string {
+	if override := r.origins[key].override; override != "" {
+		return override
+	}
+	name := cmp.Or(key, "the top level")
+	for outer := key; outer != ""; outer = outer[:max(0, strings.LastIndexAny(outer, ".["))] {
+		if line := r.origins[outer].line; line > 0 {
+			return fmt.Sprintf("%s:%d: %s", r.file, line, name)
+		}
+	}
+	if r.file != "" {
+		return r.file + ": " + name
+	}
+	return name
+}
+
+func (r *report) err() error {
+	lines := r.problems
+	if len(lines) == 0 {
+		return nil
+	}
+	if more := len(lines) - maxProblems; more > 0 {
+		lines = append(lines[:maxProblems], fmt.Sprintf("and %d more", more))
+	}
+	return errors.New(strings.Join(lines, "\n"))
+}
+
+// suggest names the choice that word was likely meant to be, or else all of them.
+func suggest(word string, choices []string) string {
+	if choice := nearest(word, choices); choice != "" {
+		return fmt.Sprintf("did you mean %q?", choice)
+	}
+	return "use one of: " + strings.Join(choices, ", ")
+}
+
+func nearest(word string, choices []string) string {
+	if len(word) > maxQuoteRunes {
+		return ""
+	}
+	fold := strings.NewReplacer("-", "", "_", "", " ", "")
+	word = fold.Replace(strings.ToLower(word))
+	best, least := "", max(1, len(word)/3)+1
+	for _, choice := range choices {
+		if n := edits(word, fold.Replace(choice)); n < least {
+			best, least = choice, n
+		}
+	}
+	return best
+}
+
+// edits counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
+func edits(a, b string) int {
+	cost := make([][]int, len(a)+1)
+	for i := range cost {
+		cost[i] = make([]int, len(b)+1)
+		for j := range cost[i] {
+			switch {
+			case i == 0 || j == 0:
+				cost[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				cost[i][j] = cost[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				cost[i][j] = 1 + min(cost[i-2][j-2], cost[i-1][j], cost[i][j-1])
+			default:
+				cost[i][j] = 1 + min(cost[i-1][j-1], cost[i-1][j], cost[i][j-1])
+			}
+		}
+	}
+	return cost[len(a)][len(b)]
+}

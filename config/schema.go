@@ -1,0 +1,112 @@
+package config
+
+import (
+	"github.com/goccy/go-yaml/ast"
+)
+
+func (d *decoder) config(c *Config) reader {
+	top := fields{
+		"version": scalar(d, new(int), parseVersion),
+		"listen":  scalar(d, &c.Listen, parseText),
+		"pools":   list(d, &c.Pools, d.pool),
+		"aliases": d.aliases(&c.Aliases),
+		"tenants": list(d, &c.Tenants, d.tenant),
+	}
+	for name, known := range d.sections(c) {
+		top[name] = d.section(known)
+	}
+	return d.section(top)
+}
+
+func (d *decoder) sections(c *Config) map[string]fields {
+	return map[string]fields{
+		"admin": {
+			"listen": scalar(d, &c.Admin.Listen, parseText),
+			"token":  d.secret(&c.Admin.Token),
+			"pprof":  scalar(d, &c.Admin.Pprof, parseBool),
+		},
+		"routing": {
+			"policy":         scalar(d, &c.Routing.Policy, parseText),
+			"fp8_min_tokens": scalar(d, &c.Routing.FP8MinTokens, parseThreshold),
+			"spill":          scalar(d, &c.Routing.Spill, parseBool),
+			"slo": d.section(fields{
+				"ttft": scalar(d, &c.Routing.SLO.TTFT, parseDuration),
+				"tpot": scalar(d, &c.Routing.SLO.TPOT, parseDuration),
+			}),
+		},
+		"timeouts": {
+			"connect":     scalar(d, &c.Timeouts.Connect, parseDuration),
+			"first_token": scalar(d, &c.Timeouts.FirstToken, parseDuration),
+			"stall":       scalar(d, &c.Timeouts.Stall, parseDuration),
+			"drain":       scalar(d, &c.Timeouts.Drain, parseDuration),
+		},
+		"limits": {
+			"body":                scalar(d, &c.Limits.Body, parseSize),
+			"queue":               scalar(d, &c.Limits.Queue, parseCount),
+			"queue_bytes":         scalar(d, &c.Limits.QueueBytes, parseSize),
+			"body_memory":         scalar(d, &c.Limits.BodyMemory, parseSize),
+			"replica_concurrency": scalar(d, &c.Limits.ReplicaConcurrency, parseCount),
+		},
+		"failover": {
+			"resume":       scalar(d, &c.Failover.Resume, parseBool),
+			"attempts":     scalar(d, &c.Failover.Attempts, parseCount),
+			"retry_budget": scalar(d, &c.Failover.RetryBudget, parseShare),
+			"quarantine":   scalar(d, &c.Failover.Quarantine, parseDuration),
+		},
+	}
+}
+
+func (d *decoder) pool(p *Pool) reader {
+	return d.section(fields{
+		"name":      scalar(d, &p.Name, parseText),
+		"precision": scalar(d, &p.Precision, parseWord[Precision]),
+		"api_key":   d.secret(&p.APIKey),
+		"backends": list(d, &p.Backends, func(url *string) reader {
+			return scalar(d, url, func(text string) (string, error) { return trimBackend(text), nil })
+		}),
+	})
+}
+
+func (d *decoder) tenant(t *Tenant) reader {
+	t.Priority = Interactive
+	return d.section(fields{
+		"name":            scalar(d, &t.Name, parseText),
+		"keys":            list(d, &t.Keys, d.secret),
+		"precision":       scalar(d, &t.Precision, parseWord[Precision]),
+		"priority":        scalar(d, &t.Priority, parseWord[Priority]),
+		"max_concurrency": scalar(d, &t.MaxConcurrency, parseCount),
+	})
+}
+
+func (d *decoder) aliases(into *Aliases) reader {
+	return func(key string, node ast.Node) {
+		*into = Aliases{}
+		for _, e := range d.entries(key, node, 0) {
+			d.origins[member(key, e.name)] = origin{line: e.line}
+			(*into)[e.name], _ = d.text(member(key, e.name), e.value)
+		}
+	}
+}
+
+func (d *decoder) secret(into *Secret) reader {
+	return func(key string, node ast.Node) {
+		text, _ := d.text(key, node)
+		*into = Secret(text)
+	}
+}
+
+// homeOf returns the full name of a key that was found in the wrong section, if the schema has it elsewhere.
+func homeOf(name string) string {
+	switch name {
+	case "backends", "api_key":
+		return "pools[]." + name
+	case "ttft", "tpot":
+		return "routing.slo." + name
+	}
+	for section, known := range new(decoder).sections(new(Config)) {
+		if _, ok := known[name]; ok && name != "listen" {
+			return member(section, name)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,3 @@
+pools:
+  name: a
+# error: router.yaml:1: pools: must be a list; begin each entry with "- "

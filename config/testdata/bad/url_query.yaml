@@ -1,0 +1,4 @@
+pools:
+  - name: a
+    backends: ["http://a?key=hunter2"]
+# error: router.yaml:3: pools[0].backends[0]: "http://a…" must have no user, password or query; a key goes in the pool's api_key

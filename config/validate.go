@@ -1,0 +1,209 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Validate lists what is wrong with the settings, one problem a line. Load and Parse have done so already.
+func (c Config) Validate() error {
+	var r report
+	c.check(&r)
+	return r.err()
+}
+
+func (c Config) check(r *report) {
+	r.checkAddress("listen", c.Listen)
+	r.checkAddress("admin.listen", c.Admin.Listen)
+	if c.Listen == c.Admin.Listen && !strings.HasSuffix(c.Listen, ":0") {
+		r.addValue("admin.listen", c.Admin.Listen, "is also the clients' address; give each a port of its own")
+	}
+	r.checkSecret("admin.token", c.Admin.Token)
+	r.checkPools(c.Pools)
+	r.checkChoice("routing.policy", c.Routing.Policy, "policy", "cost", "round-robin", "least-requests")
+	r.checkAliases(c.Aliases)
+	r.checkTenants(c.Tenants)
+
+	notNegative(r, "routing.fp8_min_tokens", c.Routing.FP8MinTokens)
+	notNegative(r, "routing.slo.ttft", c.Routing.SLO.TTFT)
+	notNegative(r, "routing.slo.tpot", c.Routing.SLO.TPOT)
+	positive(r, "timeouts.connect", c.Timeouts.Connect)
+	positive(r, "timeouts.first_token", c.Timeouts.FirstToken)
+	positive(r, "timeouts.stall", c.Timeouts.Stall)
+	notNegative(r, "timeouts.drain", c.Timeouts.Drain)
+	positive(r, "limits.body", c.Limits.Body)
+	notNegative(r, "limits.queue", c.Limits.Queue)
+	positive(r, "limits.queue_bytes", c.Limits.QueueBytes)
+	notNegative(r, "limits.replica_concurrency", c.Limits.ReplicaConcurrency)
+	if c.Limits.BodyMemory < c.Limits.Body {
+		r.add("limits.body_memory", fmt.Sprintf("%d bytes cannot hold one body of limits.body, %d bytes; raise it", c.Limits.BodyMemory, c.Limits.Body))
+	}
+	positive(r, "failover.attempts", c.Failover.Attempts)
+	notNegative(r, "failover.quarantine", c.Failover.Quarantine)
+	if share := c.Failover.RetryBudget; !(share >= 0 && share <= 1) {
+		r.addValue("failover.retry_budget", fmt.Sprint(share), "must be a share from 0 to 1, such as 0.2")
+	}
+}
+
+type quantity interface{ int | int64 | time.Duration }
+
+func positive[T quantity](r *report, key string, value T) {
+	if value <= 0 {
+		r.addValue(key, fmt.Sprint(value), "must be above 0")
+	}
+}
+
+func notNegative[T quantity](r *report, key string, value T) {
+	if value < 0 {
+		r.addValue(key, fmt.Sprint(value), "must not be negative")
+	}
+}
+
+func (r *report) checkChoice(key, value, kind string, choices ...string) {
+	if !slices.Contains(choices, value) {
+		r.addValue(key, value, "is not a "+kind+"; "+suggest(value, choices))
+	}
+}
+
+func (r *report) checkPrecision(key string, p Precision) {
+	if p != "" {
+		r.checkChoice(key, string(p), "precision", string(BF16), string(FP8))
+	}
+}
+
+func (r *report) checkAddress(key, address string) {
+	_, port, _ := net.SplitHostPort(address)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		r.addValue(key, address, "must be host:port, such as 127.0.0.1:8080, or :8080 for every interface")
+	}
+}
+
+func (r *report) checkSecret(key string, s Secret) {
+	if strings.ContainsFunc(string(s), func(c rune) bool { return c <= ' ' || c > '~' }) {
+		r.add(key, `must be printable ASCII without spaces; leave out "Bearer", and give each key an entry of its own`)
+	}
+}
+
+// checkName holds a name, which goes into headers and labels, against those before it.
+func (r *report) checkName(key, name string, seen map[string]string) {
+	if strings.ContainsFunc(name, unicode.IsControl) {
+		r.addValue(key, name, "has a control character")
+	}
+	if first, twice := seen[name]; twice {
+		r.addValue(key, name, "is already the name at "+first+"; choose another")
+	}
+	seen[name] = key
+}
+
+func (r *report) checkPools(pools []Pool) {
+	if len(pools) == 0 {
+		r.add("pools", "no replica is given; pass --backend URL, or list pools with their backends in a configuration file")
+	}
+	nameless := slices.ContainsFunc(pools, func(p Pool) bool { return p.Name == "" })
+	names, addresses := map[string]string{}, map[string]string{}
+	for i, pool := range pools {
+		key := index("pools", i)
+		r.checkName(key+".name", pool.Name, names)
+		if nameless && (pool.Name == string(BF16) || pool.Name == string(FP8)) {
+			r.addValue(key+".name", pool.Name, "is taken by the replicas of the pool that has no name; name that pool")
+		}
+		r.checkPrecision(key+".precision", pool.Precision)
+		r.checkSecret(key+".api_key", pool.APIKey)
+		if len(pool.Backends) == 0 {
+			r.add(key+".backends", `lists no replica; add a URL such as "http://gpu-1:8000"`)
+		}
+		for j, backend := range pool.Backends {
+			r.checkBackend(index(key+".backends", j), backend, addresses)
+		}
+	}
+}
+
+var privateParts = regexp.MustCompile(`^(\w+://)?.*@|[?#].*`)
+
+func (r *report) checkBackend(key, backend string, seen map[string]string) {
+	shown := privateParts.ReplaceAllString(backend, "${1}…")
+	u, err := url.Parse(backend)
+	switch {
+	case shown != backend:
+		r.add(key, quote(shown)+" must have no user, password or query; a key goes in the pool's api_key")
+	case strings.ContainsAny(backend, ", "):
+		r.addValue(key, backend, "must be one URL; give each replica an entry or a flag of its own")
+	case !strings.Contains(backend, "://"):
+		r.addValue(key, backend, "must begin with http:// or https://")
+	case err != nil || u.Hostname() == "" || !validPort(u):
+		r.addValue(key, backend, `is not a URL such as "http://gpu-1:8000"`)
+	case !strings.HasPrefix(backend, "http://") && !strings.HasPrefix(backend, "https://"):
+		r.addValue(key, backend, "must begin with http:// or https://")
+	case u.Path != "":
+		r.addValue(key, backend, "must have no path; end it after the host and port")
+	default:
+		port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+		address := net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+		if first, twice := seen[address]; twice {
+			r.addValue(key, backend, "is listed twice, first at "+first+"; keep one")
+		}
+		seen[address] = r.place(key)
+	}
+}
+
+func validPort(u *url.URL) bool {
+	port, err := strconv.ParseUint(u.Port(), 10, 16)
+	return err == nil && port > 0 || u.Port() == "" && !strings.HasSuffix(u.Host, ":")
+}
+
+func (r *report) checkAliases(aliases Aliases) {
+	visitedFrom := map[string]string{}
+	for _, start := range slices.Sorted(maps.Keys(aliases)) {
+		if start == "" || aliases[start] == "" {
+			r.add(member("aliases", start), "needs a name and a model, such as chat: llama-3.1-8b")
+			continue
+		}
+		if visitedFrom[start] != "" {
+			continue
+		}
+		name := start
+		for aliases[name] != "" && visitedFrom[name] == "" {
+			visitedFrom[name], name = start, aliases[name]
+		}
+		if visitedFrom[name] == start {
+			r.addValue(member("aliases", name), aliases[name], "leads back to this alias; point it at a model that a replica serves")
+		}
+	}
+}
+
+func (r *report) checkTenants(tenants []Tenant) {
+	names, keys := map[string]string{}, map[Secret]string{}
+	for i, tenant := range tenants {
+		key := index("tenants", i)
+		if tenant.Name == "" {
+			r.add(key+".name", "is missing; every tenant needs a name")
+		} else {
+			r.checkName(key+".name", tenant.Name, names)
+		}
+		if len(tenant.Keys) == 0 {
+			r.add(key+".keys", `lists no key; add one, such as ["${SEARCH_KEY}"]`)
+		}
+		for j, secret := range tenant.Keys {
+			at := index(key+".keys", j)
+			r.checkSecret(at, secret)
+			if first, twice := keys[secret]; secret == "" {
+				r.add(at, "is empty")
+			} else if twice {
+				r.add(at, "is the same key as "+first+"; a key belongs to one tenant, once")
+			}
+			keys[secret] = at
+		}
+		r.checkPrecision(key+".precision", tenant.Precision)
+		r.checkChoice(key+".priority", string(cmp.Or(tenant.Priority, Interactive)), "priority", string(Interactive), string(Batch))
+		notNegative(r, key+".max_concurrency", tenant.MaxConcurrency)
+	}
+}
