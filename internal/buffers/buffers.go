@@ -1,0 +1,93 @@
+// Package buffers lends memory for bodies, against one budget.
+package buffers
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+)
+
+// Sizes go up in steps of a quarter, so that little of a buffer is waste. Those beyond maxPooled are not kept.
+const (
+	minSize   = 256
+	maxPooled = 16 << 20
+)
+
+// Budget counts the bytes on loan, and keeps returned buffers for reuse. The zero value lends nothing until SetLimit.
+type Budget struct {
+	limit, used atomic.Int64
+	pools       [4*25 + 1]sync.Pool
+}
+
+// SetLimit changes the bound. Loans already made stay.
+func (b *Budget) SetLimit(bytes int64) { b.limit.Store(bytes) }
+
+// Used is the number of bytes on loan.
+func (b *Budget) Used() int64 { return b.used.Load() }
+
+// Buffer is a growing body. It belongs to one goroutine, and must be released.
+type Buffer struct {
+	Bytes  []byte
+	budget *Budget
+	loan   *[]byte
+}
+
+// New returns an empty Buffer.
+func (b *Budget) New() Buffer { return Buffer{budget: b} }
+
+// Reserve makes room for size bytes in all, and reports whether the budget allowed it.
+// A buffer that is the only one on loan is always allowed, so that no legal body is refused for good.
+func (b *Buffer) Reserve(size int) bool {
+	if size <= cap(b.Bytes) {
+		return true
+	}
+	_, rounded := class(size)
+	others := b.budget.used.Load() - int64(cap(b.Bytes))
+	if others > 0 && others+int64(rounded) > b.budget.limit.Load() {
+		return false
+	}
+	b.grow(size)
+	return true
+}
+
+// Append adds data even beyond the budget. It is for bytes that cannot be refused, which then hold back those that can.
+func (b *Buffer) Append(data []byte) {
+	if size := len(b.Bytes) + len(data); size > cap(b.Bytes) {
+		b.grow(max(size, 2*cap(b.Bytes)))
+	}
+	b.Bytes = append(b.Bytes, data...)
+}
+
+func (b *Buffer) grow(size int) {
+	index, size := class(size)
+	var loan *[]byte
+	if size <= maxPooled {
+		loan, _ = b.budget.pools[index].Get().(*[]byte)
+	}
+	if loan == nil {
+		loan = new(make([]byte, 0, size))
+	}
+	b.budget.used.Add(int64(size))
+	moved := append(*loan, b.Bytes...)
+	b.Release()
+	b.Bytes, b.loan = moved, loan
+}
+
+// Release gives the memory back and leaves the Buffer empty.
+func (b *Buffer) Release() {
+	if b.loan == nil {
+		return
+	}
+	index, size := class(cap(*b.loan))
+	if b.budget.used.Add(-int64(size)); size <= maxPooled {
+		b.budget.pools[index].Put(b.loan)
+	}
+	b.Bytes, b.loan = nil, nil
+}
+
+// class rounds size up to the next pooled size.
+func class(size int) (index, rounded int) {
+	size = max(size, minSize) - 1
+	shift := bits.Len(uint(size)) - 3
+	return 4*shift + size>>shift, (size>>shift + 1) << shift
+}

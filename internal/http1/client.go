@@ -1,0 +1,188 @@
+package http1
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/buffers"
+)
+
+// client is the server's end of one connection.
+type client struct {
+	socket
+	server *Server
+
+	unread   []byte           // received and not yet parsed
+	borrowed *buffers.Scratch // behind unread, until the request has been read
+	deadline time.Time        // for the header; zero while patience applies
+	patience time.Duration
+	readable func(uintptr) bool // c.fill, bound once
+	reading  chan struct{}      // closed when the watching read has returned
+
+	mu         sync.Mutex
+	idle, left bool
+	onLeave    func()
+}
+
+func newClient(s *Server, conn net.Conn) *client {
+	c := &client{server: s, socket: socket{Conn: conn}}
+	c.direct, c.readable = newDirect(conn, s.Hangups, c.leave), c.fill
+	return c
+}
+
+func (c *client) serve() {
+	for wait := headerTimeout; c.await(wait); wait = idleTimeout {
+		if !c.exchange() {
+			return
+		}
+	}
+}
+
+// await waits for the first bytes of a request, holding no buffer meanwhile.
+func (c *client) await(wait time.Duration) bool {
+	if len(c.unread) > 0 {
+		return true
+	}
+	c.mu.Lock()
+	if c.idle = true; c.server.closing.Load() {
+		wait = shutdownGrace
+	}
+	_ = c.SetReadDeadline(time.Now().Add(wait))
+	c.mu.Unlock()
+
+	if c.direct != nil {
+		_ = c.direct.Read(c.readable)
+	} else {
+		_ = c.readByte()
+	}
+
+	c.mu.Lock()
+	c.idle = false
+	c.mu.Unlock()
+	return len(c.unread) > 0
+}
+
+func (c *client) fill(uintptr) (done bool) {
+	scratch := buffers.Borrow()
+	n, err := c.direct.recv(scratch[:])
+	if err != nil {
+		scratch.Return()
+		return !errors.Is(err, errWouldBlock)
+	}
+	c.unread, c.borrowed = scratch[:n], scratch
+	return true
+}
+
+func (c *client) readByte() error {
+	one := make([]byte, 1)
+	n, err := c.Conn.Read(one)
+	c.unread = append(c.unread, one[:n]...)
+	return err
+}
+
+// Read reads a request's bytes, under the header's deadline or else with patience for each read.
+func (c *client) Read(p []byte) (int, error) {
+	if len(c.unread) > 0 {
+		n := copy(p, c.unread)
+		c.unread = c.unread[n:]
+		return n, nil
+	}
+	if c.direct != nil {
+		if n, err := c.direct.recv(p); !errors.Is(err, errWouldBlock) {
+			return n, err
+		}
+	}
+	deadline := c.deadline
+	if deadline.IsZero() {
+		deadline = time.Now().Add(c.patience)
+	}
+	_ = c.SetReadDeadline(deadline)
+	return c.Conn.Read(p)
+}
+
+// keep sets aside the start of a pipelined request, and returns the borrowed memory.
+func (c *client) keep(buffered []byte) {
+	c.unread = append(append([]byte(nil), buffered...), c.unread...)
+	if c.borrowed != nil {
+		c.borrowed.Return()
+		c.borrowed = nil
+	}
+}
+
+// watch has onLeave called if the client goes before unwatch.
+func (c *client) watch(onLeave func()) {
+	c.mu.Lock()
+	if c.onLeave = onLeave; c.left {
+		onLeave()
+	}
+	c.mu.Unlock()
+	if c.direct != nil {
+		return
+	}
+	_ = c.SetReadDeadline(time.Time{})
+	c.reading = make(chan struct{})
+	go func() {
+		defer close(c.reading)
+		for len(c.unread) < MaxHeader { // beyond so much pipelining, only a write shows that it has gone
+			if err := c.readByte(); err != nil {
+				if !errors.Is(err, os.ErrDeadlineExceeded) {
+					c.leave()
+				}
+				return
+			}
+		}
+	}()
+}
+
+func (c *client) unwatch() {
+	c.mu.Lock()
+	c.onLeave = nil
+	c.mu.Unlock()
+	if c.reading != nil {
+		_ = c.SetReadDeadline(past)
+		<-c.reading
+		c.reading = nil
+	}
+}
+
+func (c *client) leave() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.left = true; c.onLeave != nil {
+		c.onLeave()
+		c.onLeave = nil
+	}
+}
+
+// hurry ends the wait for a further request soon.
+func (c *client) hurry() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle {
+		_ = c.SetReadDeadline(time.Now().Add(shutdownGrace))
+	}
+}
+
+// cutOff makes every read and write fail, without freeing the descriptor that the owner may be using.
+func (c *client) cutOff() {
+	c.leave()
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
+		_, _ = tcp.CloseRead(), tcp.CloseWrite()
+		_ = tcp.SetDeadline(past)
+	} else {
+		_ = c.Close()
+	}
+}
+
+// linger swallows the rest of a refused request. Closing with bytes unread would reset the connection and lose the reply.
+func (c *client) linger() {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+	_ = c.SetReadDeadline(time.Now().Add(lingerTimeout))
+	_, _ = io.Copy(io.Discard, c.Conn)
+}

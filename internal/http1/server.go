@@ -1,0 +1,114 @@
+package http1
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Limits on a client's connection.
+const (
+	MaxHeader     = 32 << 10
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
+	lingerTimeout = 10 * time.Second
+	shutdownGrace = 250 * time.Millisecond // for a request that is already on the wire
+)
+
+// Server serves one request at a time on each connection, on that connection's goroutine.
+type Server struct {
+	Handle  func(*Exchange)
+	Refuse  func(x *Exchange, status int, reason string) // answers a request whose header cannot be read
+	Hangups *Hangups
+	Logger  *slog.Logger
+
+	closing  atomic.Bool
+	running  sync.WaitGroup
+	mu       sync.Mutex
+	listener net.Listener
+	clients  map[*client]struct{}
+}
+
+// Serve accepts connections until Shutdown, and then returns nil.
+func (s *Server) Serve(listener net.Listener) error {
+	s.mu.Lock()
+	s.listener, s.clients = listener, map[*client]struct{}{}
+	s.mu.Unlock()
+	defer listener.Close()
+	for !s.closing.Load() {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.start(conn)
+		case s.closing.Load():
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default: // out of descriptors, most likely
+			s.Logger.Warn("cannot accept a connection", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+	return nil
+}
+
+func (s *Server) start(conn net.Conn) {
+	c := newClient(s, conn)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing.Load() {
+		c.close()
+		return
+	}
+	s.clients[c] = struct{}{}
+	s.running.Go(func() {
+		defer s.end(c)
+		c.serve()
+	})
+}
+
+func (s *Server) end(c *client) {
+	if fault := recover(); fault != nil {
+		s.Logger.Error("a request panicked", "panic", fault, "stack", string(debug.Stack()))
+	}
+	s.mu.Lock()
+	delete(s.clients, c)
+	s.mu.Unlock()
+	c.close()
+}
+
+// Shutdown stops accepting, closes idle connections and waits for the requests under way, or until ctx ends.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	s.closing.Store(true)
+	if s.listener != nil {
+		_ = s.listener.Close()
+	}
+	for c := range s.clients {
+		c.hurry()
+	}
+	s.mu.Unlock()
+
+	ended := make(chan struct{})
+	go func() { s.running.Wait(); close(ended) }()
+	select {
+	case <-ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close cuts off every client that Shutdown has left, and waits for their handlers.
+func (s *Server) Close() {
+	s.mu.Lock()
+	for c := range s.clients {
+		c.cutOff()
+	}
+	s.mu.Unlock()
+	s.running.Wait()
+}
