@@ -53,6 +53,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		simCommand(),
 		versionCommand(),
 	)
 	return root

@@ -22,7 +22,9 @@ type Request struct {
 	Blocks    []uint64
 	BlockSize int
 
-	Cached int // prompt tokens found in the cache; known by the first token
+	// The engine sets these by the first token.
+	Cached   int           // prompt tokens found in the cache
+	Admitted time.Duration // when it first left the queue
 
 	ready     time.Duration // when the scheduler first sees it
 	lastToken time.Duration
@@ -31,7 +33,7 @@ type Request struct {
 	allocated int // positions whose KV has room
 	chunk     int // positions that each step of the current run computes
 	shared    []slot
-	admitted  bool
+	started   bool
 }
 
 // Event is a request's first token, its last, or both.

@@ -34,6 +34,7 @@ func (e *Engine) schedule(start time.Duration) {
 		if r.ready > start || !e.admit(r, e.cache.free()-b.decoders) {
 			break
 		}
+		e.noteAdmission(r, start)
 		e.waiting[0] = nil
 		e.waiting, e.running = e.waiting[1:], append(e.running, r)
 		e.prefill(r, &b)
@@ -95,12 +96,19 @@ func (e *Engine) admit(r *Request, room int) bool {
 	r.shared = slices.Grow(hits, len(r.Blocks)-len(hits))
 	r.computed, r.allocated = len(hits)*r.BlockSize, tokens
 	e.cache.take(r.allocated - r.computed)
-	if !r.admitted && !e.profile.NoPrefixCache {
-		r.admitted, r.Cached = true, r.computed
+	return true
+}
+
+// noteAdmission counts a request's first admission; one that follows a preemption is no cache hit.
+func (e *Engine) noteAdmission(r *Request, now time.Duration) {
+	if r.started {
+		return
+	}
+	r.started, r.Admitted, r.Cached = true, now, r.computed
+	if !e.profile.NoPrefixCache {
 		e.stats.CacheQueries += r.Prompt
 		e.stats.CacheHits += r.Cached
 	}
-	return true
 }
 
 // share lets others reuse the request's full blocks up to a position.

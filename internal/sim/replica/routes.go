@@ -1,0 +1,179 @@
+package replica
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/kvrouter/kvrouter/internal/sim"
+)
+
+const (
+	version     = "0.32.0"
+	fingerprint = "vllm-" + version + "-simulated"
+	deadMessage = "EngineCore encountered an issue. See stack trace (above) for the root cause."
+)
+
+func (p *process) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/chat/completions", func(w http.ResponseWriter, r *http.Request) { p.generate(w, r, true) })
+	mux.HandleFunc("POST /v1/completions", func(w http.ResponseWriter, r *http.Request) { p.generate(w, r, false) })
+	mux.HandleFunc("POST /tokenize", p.tokenize)
+	mux.HandleFunc("GET /v1/models", p.models)
+	mux.Handle("GET /metrics", p.metrics.handler)
+	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
+		writeJSON(w, http.StatusOK, `{"version":%q}`, version)
+	})
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		if p.status().State == Failed {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		writeJSON(w, http.StatusNotFound, `{"detail":"Not Found"}`)
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case p.answering(r.Context()) == Crashed:
+			panic(http.ErrAbortHandler)
+		case !p.authorized(r):
+			writeJSON(w, http.StatusUnauthorized, `{"error":"Unauthorized"}`)
+		default:
+			mux.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (p *process) authorized(r *http.Request) bool {
+	return p.options.APIKey == "" || !strings.HasPrefix(r.URL.Path, "/v1") ||
+		subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+p.options.APIKey)) == 1
+}
+
+func (p *process) models(w http.ResponseWriter, _ *http.Request) {
+	writeJSON(w, http.StatusOK,
+		`{"object":"list","data":[{"id":%s,"object":"model","created":%d,"owned_by":"vllm","root":%[1]s,"parent":null,"max_model_len":%[3]d,"permission":[]}]}`,
+		quote(p.options.Model.Name), p.started.Unix(), p.profile.MaxModelLen)
+}
+
+// read returns a request for the served model, or else answers with an error and returns nil.
+func (p *process) read(w http.ResponseWriter, r *http.Request) *request {
+	req, err := readRequest(w, r)
+	if err != nil {
+		badRequest(w, err)
+		return nil
+	}
+	if req.Model != "" && req.Model != p.options.Model.Name {
+		writeError(w, http.StatusNotFound, "NotFoundError", "The model `"+req.Model+"` does not exist.")
+		return nil
+	}
+	return req
+}
+
+func (p *process) tokenize(w http.ResponseWriter, r *http.Request) {
+	req := p.read(w, r)
+	if req == nil {
+		return
+	}
+	ids, err := req.tokens(req.Messages != nil)
+	if err != nil {
+		badRequest(w, err)
+		return
+	}
+	writeJSON(w, http.StatusOK, `{"count":%d,"max_model_len":%d,"tokens":%s,"token_strs":null}`, len(ids), p.profile.MaxModelLen, list(ids))
+}
+
+func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
+	req := p.read(w, r)
+	if req == nil {
+		return
+	}
+	out, err := p.prepare(req, chat)
+	if err != nil {
+		badRequest(w, err)
+		return
+	}
+	if out.id = cmp.Or(r.Header.Get("X-Request-Id"), strings.ToLower(rand.Text()[:16])); chat {
+		out.id = "chatcmpl-" + out.id
+	} else {
+		out.id = "cmpl-" + out.id
+	}
+	if p.status().State == Failed {
+		writeError(w, http.StatusInternalServerError, "InternalServerError", deadMessage)
+		return
+	}
+	if err := p.submit(out.generation); err != nil {
+		badRequest(w, err)
+		return
+	}
+	defer p.abort(out.generation)
+
+	await := func(want int) (int, error) { return p.await(r.Context(), out.generation, want) }
+	if req.Stream {
+		err = out.stream(w, await)
+	} else if _, err = await(len(out.answer.ids)); err == nil {
+		out.whole(w)
+	}
+	switch {
+	case err == nil:
+		p.metrics.finished(out)
+	case !errors.Is(err, errEngineDead):
+		panic(http.ErrAbortHandler) // Returning would end the reply as if it were whole.
+	case bool(req.Stream):
+		_, _ = fmt.Fprintf(w, `data: {"error": {"message": %q, "type": "InternalServerError", "param": null, "code": 500}}`+"\n\n"+done, deadMessage)
+	default:
+		writeError(w, http.StatusInternalServerError, "InternalServerError", deadMessage)
+	}
+}
+
+// prepare checks a request and composes its answer, which the engine then only paces.
+func (p *process) prepare(req *request, chat bool) (*reply, error) {
+	ids, err := req.tokens(chat)
+	if err != nil {
+		return nil, err
+	}
+	asked, err := req.maxTokens(chat, len(ids), p.profile.MaxModelLen)
+	if err != nil {
+		return nil, err
+	}
+	room := p.profile.MaxModelLen - len(ids)
+	most := min(cmp.Or(asked, room), room)
+	a := compose(ids, most, asked == 0 && !bool(req.IgnoreEOS), req.Stop)
+	return &reply{
+		request: req, options: &p.options, chat: chat, prompt: ids, maxTokens: most, answer: a,
+		generation: &generation{
+			Request:    sim.Request{Prompt: len(ids), Output: len(a.ids), Blocks: blockIDs(req.CacheSalt, ids, a.ids), BlockSize: blockSize},
+			streamed:   bool(req.Stream),
+			fatal:      req.mentions(p.options.CrashOnPrompt),
+			fatalOnHit: req.mentions(p.options.CrashOnHit),
+		},
+	}, nil
+}
+
+func writeJSON(w http.ResponseWriter, status int, format string, values ...any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = fmt.Fprintf(w, format, values...) // A client that has left needs no answer.
+}
+
+func writeError(w http.ResponseWriter, status int, kind, message string) {
+	writeJSON(w, status, `{"error":{"message":%s,"type":%q,"param":null,"code":%d}}`, quote(message), kind, status)
+}
+
+func badRequest(w http.ResponseWriter, err error) {
+	writeError(w, http.StatusBadRequest, "BadRequestError", err.Error())
+}
+
+func quote(text string) []byte {
+	data, _ := json.Marshal(text) // No string fails.
+	return data
+}
+
+func list(ids []int32) []byte {
+	data, _ := json.Marshal(ids) // No slice of numbers fails.
+	return data
+}
