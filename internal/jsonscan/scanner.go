@@ -110,6 +110,15 @@ func (s *Scanner) Peek() Kind {
 	return Invalid
 }
 
+// PeekElement returns the kind of the first element of the array that comes next.
+func (s *Scanner) PeekElement() Kind {
+	ahead := *s
+	if !ahead.accept('[') {
+		return Invalid
+	}
+	return ahead.Peek()
+}
+
 // Skip consumes the next value and returns its text.
 func (s *Scanner) Skip() []byte {
 	kind := s.Peek()

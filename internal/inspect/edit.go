@@ -1,0 +1,101 @@
+package inspect
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+)
+
+// Edit changes one member of a body on its way out.
+type Edit struct {
+	field  Field
+	value  []byte
+	insert int // if set, value goes in at this offset and replaces nothing
+}
+
+// Set gives a member a JSON value, adding it if it is absent.
+func Set(field Field, value []byte) Edit { return Edit{field: field, value: value} }
+
+var includeUsage = []byte(`{"include_usage":true}`)
+
+// AskUsage returns the edit that makes a stream report its usage. There is none if the client has asked,
+// or has sent options that the replica will refuse.
+func (r *Request) AskUsage() (Edit, bool) {
+	options := r.Value(streamOptions)
+	switch {
+	case !r.Stream || options != nil && (options[0] != '{' || boolean(memberOf(options, "include_usage"))):
+		return Edit{}, false
+	case options == nil:
+		return Set(streamOptions, includeUsage), true
+	}
+	// continuous_usage_stats does nothing without include_usage, and must go on doing nothing.
+	rest := jsonscan.Rewrite(options, func(key string, value []byte) []byte {
+		if key == "include_usage" || key == "continuous_usage_stats" {
+			return nil
+		}
+		return value
+	})
+	if len(rest) == len("{}") {
+		return Set(streamOptions, includeUsage), true
+	}
+	return Set(streamOptions, slices.Concat(rest[:len(rest)-1], []byte(","), includeUsage[1:])), true
+}
+
+var comma = []byte(",")
+
+// Splice appends the edited body to pieces, without copying it. Privileged members are left out.
+// Of two edits to one field the later counts.
+func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
+	from, removed := 0, 0
+	replace := func(start, end int, with []byte) {
+		if pieces, from = append(pieces, r.body[from:start]), end; with != nil {
+			pieces = append(pieces, with)
+		}
+	}
+	for i := range r.members {
+		m := &r.members[i]
+		if m.field >= priority && m.field < firstStateful {
+			start, end := r.removal(m, int(m.index) == removed)
+			replace(start, end, nil)
+			removed++
+		} else if e := lastEdit(edits, m.field); e == nil || m != r.last(m.field) {
+			continue
+		} else if e.insert > 0 {
+			replace(e.insert, e.insert, e.value)
+		} else {
+			replace(int(m.value), int(m.end), e.value)
+		}
+	}
+	var added []byte
+	for i, e := range edits {
+		if r.last(e.field) == nil && lastEdit(edits, e.field) == &edits[i] {
+			added = append(append(append(append(slices.Grow(added, 64), `,"`...), keys[e.field]...), `":`...), e.value...)
+		}
+	}
+	if removed == r.total {
+		added = bytes.TrimPrefix(added, comma)
+	}
+	if added != nil {
+		replace(r.end, r.end, added)
+	}
+	return append(pieces, r.body[from:])
+}
+
+func lastEdit(edits []Edit, field Field) *Edit {
+	for i := len(edits) - 1; i >= 0; i-- {
+		if edits[i].field == field {
+			return &edits[i]
+		}
+	}
+	return nil
+}
+
+// removal is a member's span with one comma: the one before it, unless no member is left there.
+func (r *Request) removal(m *member, leading bool) (start, end int) {
+	start, end = int(m.start), int(m.end)
+	if leading {
+		return start, end + bytes.IndexByte(r.body[end:r.end], ',') + 1
+	}
+	return bytes.LastIndexByte(r.body[:start], ','), end
+}

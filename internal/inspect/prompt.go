@@ -1,0 +1,206 @@
+package inspect
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+const (
+	blockBytes = 512
+
+	// The seed is fixed, so that independent routers hash a prompt alike.
+	seed = 0x6b76726f75746572
+)
+
+// piece is a block on its own. Chaining has to wait, since the model and the tools may follow the messages.
+type piece struct {
+	hash uint64
+	size int
+}
+
+// promptReader cuts a prompt into pieces as the scanner passes over it.
+type promptReader struct {
+	scanner jsonscan.Scanner
+	pieces  []piece
+	scratch []byte
+	Prompt
+	prompts, textEnd int
+}
+
+var promptReaders = sync.Pool{New: func() any { return new(promptReader) }}
+
+func newPromptReader(body []byte) *promptReader {
+	p := promptReaders.Get().(*promptReader)
+	p.scanner = jsonscan.New(body)
+	return p
+}
+
+func (p *promptReader) release() {
+	p.restart()
+	p.scanner = jsonscan.Scanner{}
+	promptReaders.Put(p)
+}
+
+// restart forgets what was read, as when a key comes again.
+func (p *promptReader) restart() {
+	p.pieces, p.Prompt, p.prompts, p.textEnd = p.pieces[:0], Prompt{}, 0, 0
+}
+
+func mix(a, b uint64) uint64 {
+	hi, lo := bits.Mul64(a^0xa0761d6478bd642f, b^0xe7037ed1a0b428db)
+	return hi ^ lo
+}
+
+func (p *promptReader) add(data []byte) {
+	for block := range slices.Chunk(data, blockBytes) {
+		p.pieces = append(p.pieces, piece{xxh3.Hash(block), len(block)})
+	}
+}
+
+func (p *promptReader) addString() {
+	raw, canonical := p.scanner.String()
+	if !canonical {
+		p.scratch = jsonscan.AppendCanonical(p.scratch[:0], raw)
+		raw = p.scratch
+	}
+	p.add(raw)
+}
+
+func (p *promptReader) readMessages() {
+	p.restart()
+	var carried piece // of messages that had no piece of their own
+	for range p.scanner.Elements {
+		p.Messages++
+		first := len(p.pieces)
+		rest := p.readMessage()
+		carried = piece{mix(carried.hash, rest.hash), carried.size + rest.size}
+		if first == len(p.pieces) {
+			if carried.size < blockBytes/8 {
+				continue
+			}
+			p.pieces = append(p.pieces, piece{})
+		}
+		p.pieces[first].hash = mix(p.pieces[first].hash, carried.hash)
+		p.pieces[len(p.pieces)-1].size += carried.size
+		carried = piece{}
+	}
+}
+
+// readMessage adds a message's content, and returns its other members as one piece that ignores their order.
+func (p *promptReader) readMessage() (rest piece) {
+	s, first, media := &p.scanner, len(p.pieces), p.Media
+	p.textEnd = 0
+	for key := range s.Members {
+		switch {
+		case string(key) == "content":
+			p.pieces, p.Media, p.textEnd = p.pieces[:first], media, 0
+			if s.Peek() == jsonscan.String {
+				p.addString()
+				p.textEnd = s.Offset() - 1
+				continue
+			}
+			for range s.Elements {
+				p.readPart()
+			}
+		case s.Peek() != jsonscan.Null:
+			if value := s.Skip(); !unset(value) {
+				if rest.hash += mix(xxh3.Hash(key), xxh3.Hash(value)); string(key) != "role" {
+					rest.size += len(value)
+				}
+			}
+		}
+	}
+	return rest
+}
+
+func (p *promptReader) readPart() {
+	s := &p.scanner
+	if s.Peek() == jsonscan.String {
+		p.addString()
+		return
+	}
+	for key := range s.Members {
+		switch string(key) {
+		case "text", "refusal", "thinking":
+			p.addString()
+		case "image_url", "image_embeds", "audio_url", "input_audio", "audio_embeds", "video_url", "file":
+			p.pieces = append(p.pieces, piece{hash: xxh3.Hash(s.Skip())})
+			p.Media++
+		}
+	}
+}
+
+// readPrompts reads text, token ids, or a list of either.
+func (p *promptReader) readPrompts() {
+	p.restart()
+	s := &p.scanner
+	if s.Peek() != jsonscan.Array || s.PeekElement() == jsonscan.Number {
+		p.Tokens = p.readPrompt()
+		return
+	}
+	longest := -1
+	for range s.Elements {
+		first, start := len(p.pieces), s.Offset()
+		tokens := p.readPrompt()
+		if size := s.Offset() - start; size > longest {
+			longest, p.Tokens, p.pieces = size, tokens, slices.Delete(p.pieces, 0, first)
+		} else {
+			p.pieces = p.pieces[:first]
+		}
+	}
+}
+
+// readPrompt reads one prompt and returns the number of its token ids, if it has any.
+func (p *promptReader) readPrompt() (tokens int) {
+	s := &p.scanner
+	if p.prompts++; s.Peek() == jsonscan.String {
+		p.addString()
+		p.textEnd = s.Offset() - 1
+		return 0
+	}
+	p.scratch = p.scratch[:0]
+	for range s.Elements {
+		var id uint32
+		for _, digit := range s.Skip() {
+			id = 10*id + uint32(digit-'0')
+		}
+		if p.scratch = binary.LittleEndian.AppendUint32(p.scratch, id); len(p.scratch) == blockBytes {
+			p.add(p.scratch)
+			p.scratch = p.scratch[:0]
+		}
+		tokens++
+	}
+	p.add(p.scratch)
+	return tokens
+}
+
+// finish chains the pieces, after all else that shapes the rendered prompt or separates caches.
+func (p *promptReader) finish(r *Request) Prompt {
+	chain := mix(seed, xxh3.HashString(r.Model))
+	for _, field := range [...]Field{CacheSalt, chatTemplate, chatTemplateArguments, reasoningEffort, addSpecialTokens} {
+		if value := r.Value(field); value != nil {
+			chain = mix(chain+uint64(field), xxh3.Hash(value))
+		}
+	}
+	body := len(p.pieces)
+	for _, field := range [...]Field{tools, documents} { // templates put these first
+		if value := r.Value(field); !unset(value) {
+			p.add(value)
+		}
+	}
+	p.Blocks = make([]routing.Block, 0, len(p.pieces))
+	for _, part := range [][]piece{p.pieces[body:], p.pieces[:body]} {
+		for _, piece := range part {
+			chain, p.Bytes = mix(chain, piece.hash), p.Bytes+piece.size
+			p.Blocks = append(p.Blocks, routing.Block{Hash: chain, End: int32(p.Bytes)})
+		}
+	}
+	return p.Prompt
+}

@@ -1,0 +1,134 @@
+// Package inspect reads a request's body as vLLM would, in one pass and without copying it:
+// it validates the JSON, finds the fields that the gateway acts on, and hashes the prompt.
+package inspect
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// Format is the shape of a body.
+type Format uint8
+
+// The formats.
+const (
+	Chat Format = iota
+	Completion
+)
+
+const (
+	defaultCompletionTokens = 16
+	maxKnownMembers         = 256 // more means that keys are repeated beyond reason
+)
+
+var errNotObject = errors.New("the body must be a JSON object")
+
+// Request is what was found in a body. It points into that body.
+type Request struct {
+	Format    Format
+	Model     string // empty if absent
+	Stream    bool
+	MaxTokens int // 0 for no limit
+	Sequences int // choices times prompts
+	Prompt
+
+	body       []byte
+	members    []member // those with a known key, in order
+	total, end int      // the number of all members; the offset of the closing brace
+	textEnd    int      // the closing quote of the prompt or of the last message; 0 if that is no string
+}
+
+// Prompt is the size and identity of what a replica will prefill. Of a list of prompts, it is the longest.
+type Prompt struct {
+	Blocks   []routing.Block
+	Bytes    int
+	Tokens   int // known only for token ids
+	Messages int
+	Media    int
+}
+
+// member locates a top-level member of the body.
+type member struct {
+	field             Field
+	index             int32
+	start, value, end int32
+}
+
+// Parse reads a body of under 2 GiB. Values of the wrong type are left for the replica to refuse.
+func Parse(body []byte, format Format) (Request, error) {
+	r := Request{Format: format, body: bytes.TrimPrefix(body, []byte("\ufeff")), members: make([]member, 0, 6)}
+	p := newPromptReader(r.body)
+	defer p.release()
+	s := &p.scanner
+	if s.Peek() != jsonscan.Object {
+		s.Skip()
+		if err := s.Finish(); err != nil {
+			return r, fmt.Errorf("the body is not valid JSON: %w", err)
+		}
+		return r, errNotObject
+	}
+	for key := range s.Members {
+		field, known := fieldOf(key)
+		m := member{field: field, index: int32(r.total), start: int32(s.KeyOffset()), value: int32(s.Offset())}
+		switch r.total++; {
+		case !known || len(r.members) > maxKnownMembers:
+			continue
+		case field == Messages && format == Chat:
+			p.readMessages()
+		case field == PromptText && format == Completion:
+			p.readPrompts()
+		default:
+			s.Skip()
+		}
+		m.end = int32(s.Offset())
+		r.members = append(r.members, m)
+	}
+	r.end = s.Offset() - 1
+	if err := s.Finish(); err != nil {
+		return r, fmt.Errorf("the body is not valid JSON: %w", err)
+	}
+	if len(r.members) > maxKnownMembers {
+		return r, fmt.Errorf("the body repeats its keys more than %d times", maxKnownMembers)
+	}
+	r.readSettings(p.prompts)
+	r.Prompt, r.textEnd = p.finish(&r), p.textEnd
+	return r, nil
+}
+
+func (r *Request) readSettings(prompts int) {
+	r.Model, r.Stream = text(r.Value(Model)), boolean(r.Value(Stream))
+	r.Sequences = max(1, min(integer(r.Value(choices)), 1<<15)) * max(1, min(prompts, 1<<15))
+	r.MaxTokens = integer(r.Value(r.limitField()))
+	if r.Format == Completion && r.Value(MaxTokens) == nil {
+		r.MaxTokens = defaultCompletionTokens
+	}
+}
+
+// limitField is the member that bounds the answer.
+func (r *Request) limitField() Field {
+	if r.Format == Chat && r.Value(maxCompletionTokens) != nil {
+		return maxCompletionTokens
+	}
+	return MaxTokens
+}
+
+// Value returns a member's JSON text, or nil if it is absent or null. Of equal keys the last counts, as in Python.
+func (r *Request) Value(field Field) []byte {
+	if m := r.last(field); m != nil && r.body[m.value] != 'n' {
+		return r.body[m.value:m.end]
+	}
+	return nil
+}
+
+func (r *Request) last(field Field) *member {
+	for i := len(r.members) - 1; i >= 0; i-- {
+		if r.members[i].field == field {
+			return &r.members[i]
+		}
+	}
+	return nil
+}
