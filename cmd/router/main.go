@@ -54,6 +54,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		simCommand(),
+		planCommand(),
 		versionCommand(),
 	)
 	return root

@@ -1,0 +1,189 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/kvrouter/kvrouter/internal/dataset"
+	"github.com/kvrouter/kvrouter/internal/plan"
+	"github.com/kvrouter/kvrouter/internal/sim"
+	"github.com/kvrouter/kvrouter/internal/workload"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+type planFlags struct {
+	plan.Scenario
+	source     plan.Source
+	profile    string
+	fp8Prefill float64
+	policies   []string
+	rate       float64
+	size       bool
+	resultJSON string
+}
+
+func planCommand() *cobra.Command {
+	var f planFlags
+	cmd := &cobra.Command{
+		Use:   "plan",
+		Short: "Compare policies and size a fleet, in simulation",
+		Long: `Plan runs the gateway's routing code on a simulated fleet in virtual time.
+
+Without --request-rate it finds each policy's capacity: the highest rate that meets the objectives.
+With it, it compares the policies at that rate. With --size it finds the smallest fleets for that rate.
+The exit code is 3 if no result meets the objectives.`,
+		Example: `  router plan --dataset agents
+  router plan --dataset mooncake --request-rate 9 --policy cost,cache-aware
+  router plan --dataset trace.jsonl --size --request-rate 20 --ttft 2s`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.resolve(cmd.Flags().Changed); err != nil {
+				return usageError(err)
+			}
+			return f.run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.source.Name, "dataset", "agents", strings.Join(workload.Names(), ", ")+", mooncake, azure, or a trace file")
+	flags.StringVar(&f.source.DataDir, "data-dir", "", "folder that holds the published traces (default: $ROUTER_DATA_DIR, or the user's cache)")
+	flags.IntVar(&f.source.Requests, "num-prompts", 0, "requests to take from the data set (default: all)")
+	flags.Uint64Var(&f.source.Seed, "seed", 0, "seed of a generated workload, and of tie-breaks")
+	flags.Float64Var(&f.rate, "request-rate", 0, "mean requests a second (default: search for the highest; with --size, the data set's own)")
+	flags.BoolVar(&f.size, "size", false, "find how many replicas of each precision the rate needs")
+	flags.IntVar(&f.BF16, "bf16", 4, "replicas with a BF16 KV cache")
+	flags.IntVar(&f.FP8, "fp8", 4, "replicas with an FP8 KV cache")
+	flags.StringVar(&f.profile, "profile", sim.ModelNames()[0], strings.Join(sim.ModelNames(), ", ")+", or a profile file")
+	flags.Float64Var(&f.fp8Prefill, "fp8-prefill-factor", 1, "multiply the time of prefill on FP8 replicas")
+	flags.StringSliceVar(&f.policies, "policy", nil, "any of "+strings.Join(routing.Policies(), ", ")+" (default: all; with --size, cost)")
+	flags.IntVar(&f.Routing.FP8MinTokens, "fp8-min-tokens", 0, "prompts from this length on prefer FP8 (default: as measured)")
+	flags.BoolVar(&f.Routing.NoSpill, "no-spill", false, "keep to the length preference whatever the load")
+	flags.DurationVar(&f.Routing.TTFT, "ttft", 5*time.Second, "objective for the time to the first token")
+	flags.DurationVar(&f.Routing.TPOT, "tpot", 50*time.Millisecond, "objective for the time per output token")
+	flags.Float64Var(&f.Attainment, "attainment", 0.9, "share of requests that must meet both objectives")
+	flags.StringVar(&f.resultJSON, "result-json", "", "also write the results to this `file`; - prints them in place of the table")
+	return cmd
+}
+
+// resolve checks the flags and fills in what follows from them.
+func (f *planFlags) resolve(given func(flag string) bool) (err error) {
+	if len(f.policies) == 0 {
+		if f.policies = routing.Policies(); f.size {
+			f.policies = f.policies[:1]
+		}
+	}
+	_, published := dataset.Lookup(f.source.Name)
+	mixed := f.size || f.BF16 > 0 && f.FP8 > 0
+	switch {
+	case given("request-rate") && (!(f.rate > 0) || math.IsInf(f.rate, 0)):
+		return errors.New("--request-rate must be a number above 0")
+	case given("num-prompts") && f.source.Requests < 2:
+		return errors.New("--num-prompts must be at least 2")
+	case !(f.fp8Prefill > 0):
+		return errors.New("--fp8-prefill-factor must be above 0")
+	case f.size && (given("bf16") || given("fp8")):
+		return errors.New("--size finds the numbers of replicas: leave out --bf16 and --fp8")
+	case given("data-dir") && !published:
+		return errors.New("--data-dir applies only to a published trace")
+	case given("fp8-prefill-factor") && f.FP8 == 0:
+		return errors.New("--fp8-prefill-factor needs FP8 replicas")
+	case !mixed && (given("fp8-min-tokens") || f.Routing.NoSpill):
+		return errors.New("--fp8-min-tokens and --no-spill need replicas of both precisions")
+	case given("fp8-min-tokens") && !f.Routing.NoSpill && !slices.Contains(f.policies, routing.Policies()[0]):
+		return errors.New("--fp8-min-tokens applies to these policies only with --no-spill")
+	}
+	for _, policy := range f.policies {
+		if _, err := routing.New(routing.Options{Policy: policy}); err != nil {
+			return err
+		}
+	}
+	if f.Model, err = sim.LoadModel(f.profile); err != nil {
+		return err
+	}
+	f.Model.FP8, f.Routing.Seed = f.Model.FP8.SlowerPrefill(f.fp8Prefill), f.source.Seed
+	return nil
+}
+
+func (f *planFlags) run(ctx context.Context, out, notes io.Writer) error {
+	rows, skipped, err := f.source.Load(ctx, f.BF16+f.FP8)
+	if err != nil {
+		return err
+	}
+	if skipped > 0 {
+		fmt.Fprintf(notes, "warning: %d rows have no input or no output, and are left out\n", skipped)
+	}
+	if len(rows) < f.source.Requests {
+		fmt.Fprintf(notes, "warning: the data set has only %d requests\n", len(rows))
+	}
+	f.Rows = rows
+	if err := f.Validate(); err != nil {
+		return usageError(err)
+	}
+	report, err := f.answer(ctx, notes)
+	if err != nil {
+		return err
+	}
+	if err := f.write(report, out); err != nil {
+		return err
+	}
+	if !report.Reached() {
+		return exitError{errors.New("no result meets the objectives"), exitMissed}
+	}
+	return nil
+}
+
+func (f *planFlags) answer(ctx context.Context, notes io.Writer) (*plan.Report, error) {
+	question := plan.AskCapacity
+	if f.size {
+		question = plan.AskSize
+	} else if f.rate > 0 {
+		question = plan.AskCompare
+	}
+	if f.rate == 0 {
+		f.rate = f.OwnRate()
+	}
+	file, isFile := notes.(*os.File)
+	bar := progressbar.NewOptions(len(f.policies), progressbar.OptionSetWriter(notes), progressbar.OptionShowCount(),
+		progressbar.OptionClearOnFinish(), progressbar.OptionSetVisibility(isFile && term.IsTerminal(int(file.Fd()))))
+	defer bar.Close()
+	f.OnRun = func(r plan.Result) {
+		bar.Describe(fmt.Sprintf("%s, %d+%d replicas, %.4g req/s", r.Policy, r.BF16, r.FP8, r.Rate))
+	}
+
+	report := plan.NewReport(question, f.source.Name, &f.Scenario)
+	for _, f.Routing.Policy = range f.policies {
+		results, err := f.Answer(ctx, question, f.rate)
+		if err != nil {
+			return nil, err
+		}
+		report.Results = append(report.Results, results...)
+		_ = bar.Add(1) // a bar that cannot be drawn is no reason to stop
+	}
+	return report, nil
+}
+
+func (f *planFlags) write(report *plan.Report, out io.Writer) error {
+	if f.resultJSON == "-" {
+		return report.WriteJSON(out)
+	}
+	if err := report.WriteTable(out); err != nil || f.resultJSON == "" {
+		return err
+	}
+	var data bytes.Buffer
+	if err := report.WriteJSON(&data); err != nil {
+		return err
+	}
+	return os.WriteFile(f.resultJSON, data.Bytes(), 0o644)
+}

@@ -1,0 +1,113 @@
+package plan
+
+import (
+	"context"
+	"math"
+	"slices"
+)
+
+const (
+	precision  = 1.01     // of a capacity
+	lowestRate = 1.0 / 64 // of the rows' own rate: what fails there fails for another reason than load
+)
+
+// Answer answers a question for the scenario's policy. AskCapacity needs no rate.
+func (s *Scenario) Answer(ctx context.Context, q Question, rate float64) ([]Result, error) {
+	var r Result
+	var err error
+	switch q {
+	case AskSize:
+		return s.Size(ctx, rate)
+	case AskCapacity:
+		r, _, err = s.Capacity(ctx)
+	case AskCompare:
+		r, err = s.Run(ctx, rate)
+	}
+	return []Result{r}, err
+}
+
+// Capacity returns the run at the highest rate that reaches the attainment. If none does, it returns the run at the
+// lowest rate tried, and false.
+func (s *Scenario) Capacity(ctx context.Context) (Result, bool, error) {
+	var best Result
+	low, high := 0.0, math.Inf(1)
+	for rate := s.OwnRate(); high > low*precision; {
+		r, err := s.run(ctx, rate, s.Attainment)
+		if err != nil {
+			return r, false, err
+		}
+		if r.Met >= s.Attainment {
+			best, low = r, rate
+		} else {
+			high = rate
+		}
+		switch {
+		case math.IsInf(high, 1):
+			rate *= 2
+		case low > 0:
+			rate = math.Sqrt(low * high)
+		case rate > s.OwnRate()*lowestRate:
+			rate /= 4
+		default:
+			r, err := s.Run(ctx, rate)
+			return r, false, err
+		}
+	}
+	return best, true, nil
+}
+
+// Size returns the smallest fleet that reaches the attainment at a rate, for each of several shares of FP8 replicas,
+// the smallest first. A share that cannot reach it is left out. The scenario's own fleet is not used.
+func (s *Scenario) Size(ctx context.Context, rate float64) ([]Result, error) {
+	var fleets []Result
+	for _, share := range []float64{0, 0.25, 0.5, 0.75, 1} {
+		best, ok, err := s.smallest(ctx, rate, share)
+		if err != nil {
+			return nil, err
+		}
+		if ok && !slices.ContainsFunc(fleets, func(r Result) bool { return r.BF16 == best.BF16 && r.FP8 == best.FP8 }) {
+			fleets = append(fleets, best)
+		}
+	}
+	slices.SortStableFunc(fleets, func(a, b Result) int { return a.BF16 + a.FP8 - b.BF16 - b.FP8 })
+	return fleets, nil
+}
+
+// smallest searches with the scenario's threshold. If that is automatic, it then tries to shrink a mixed fleet with fixed ones.
+func (s *Scenario) smallest(ctx context.Context, rate, share float64) (best Result, found bool, err error) {
+	passes := func(size, threshold int) bool {
+		trial := *s
+		trial.FP8 = int(math.Round(share * float64(size)))
+		trial.BF16, trial.Routing.FP8MinTokens = size-trial.FP8, threshold
+		if err != nil {
+			return false
+		}
+		var r Result
+		if r, err = trial.run(ctx, rate, s.Attainment); err != nil || r.Met < s.Attainment {
+			return false
+		}
+		best = r
+		return true
+	}
+	low, high := 0, 1
+	for ; !passes(high, s.Routing.FP8MinTokens); low, high = high, 2*high {
+		if high >= MaxReplicas || err != nil {
+			return best, false, err
+		}
+	}
+	for high-low > 1 {
+		if middle := (low + high) / 2; passes(middle, s.Routing.FP8MinTokens) {
+			high = middle
+		} else {
+			low = middle
+		}
+	}
+	if s.Routing.FP8MinTokens == 0 && best.BF16 > 0 && best.FP8 > 0 {
+		for threshold := 500; threshold <= 64_000; threshold *= 2 {
+			for high > 2 && passes(high-1, threshold) {
+				high--
+			}
+		}
+	}
+	return best, true, err
+}
