@@ -1,0 +1,170 @@
+package fleet
+
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"strings"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+// The series that are read. vLLM dropped "gpu" from three names in 0.9.2, and exported both for a while.
+const (
+	kvUsage         = "vllm:kv_cache_usage_perc"
+	oldKVUsage      = "vllm:gpu_cache_usage_perc"
+	cacheHits       = "vllm:prefix_cache_hits_total"
+	oldCacheHits    = "vllm:gpu_prefix_cache_hits_total"
+	cacheQueries    = "vllm:prefix_cache_queries_total"
+	oldCacheQueries = "vllm:gpu_prefix_cache_queries_total"
+	running         = "vllm:num_requests_running"
+	waiting         = "vllm:num_requests_waiting"
+	preemptions     = "vllm:num_preemptions_total"
+	promptTokens    = "vllm:prompt_tokens_total"
+	outputTokens    = "vllm:generation_tokens_total"
+	cacheConfig     = "vllm:cache_config_info"
+	processStart    = "process_start_time_seconds"
+)
+
+// scrape is what one page of metrics says.
+type scrape struct {
+	load    Load
+	cache   Cache
+	started Reading
+}
+
+// follows reports whether s can come from the same process as before.
+func (s scrape) follows(before scrape) bool {
+	now, then := s.load, before.load
+	return !s.started.below(before.started) && !before.started.below(s.started) &&
+		!now.Progress.below(then.Progress) && !now.Preemptions.below(then.Preemptions) &&
+		!now.CacheQueries.below(then.CacheQueries)
+}
+
+// scraper reads one replica's pages. A page has some 600 lines, of which about ten matter; only those are parsed.
+type scraper struct {
+	parser            expfmt.TextParser
+	samples, settings []byte
+
+	// The cache's settings have dozens of labels and never change, so they are parsed once.
+	parsedSettings string
+	cache          Cache
+}
+
+func newScraper() *scraper { return &scraper{parser: expfmt.NewTextParser(model.UTF8Validation)} }
+
+func (s *scraper) read(page []byte) (scrape, error) {
+	s.sift(page)
+	if string(s.settings) != s.parsedSettings {
+		families, err := s.parser.TextToMetricFamilies(bytes.NewReader(s.settings))
+		if err != nil {
+			return scrape{}, err
+		}
+		s.parsedSettings, s.cache = string(s.settings), cacheOf(families[cacheConfig].GetMetric())
+	}
+	families, err := s.parser.TextToMetricFamilies(bytes.NewReader(s.samples))
+	if err != nil {
+		return scrape{}, err
+	}
+	sum := func(name string) Reading { return total(families[name].GetMetric()) }
+	mean := func(name string) Reading {
+		r := sum(name)
+		if r.Known {
+			r.Value = min(1, r.Value/float64(len(families[name].GetMetric())))
+		}
+		return r
+	}
+	prompt, output := sum(promptTokens), sum(outputTokens)
+	return scrape{cache: s.cache, started: sum(processStart), load: Load{
+		KVUsage:      mean(kvUsage).or(mean(oldKVUsage)),
+		Running:      sum(running),
+		Waiting:      sum(waiting),
+		Preemptions:  sum(preemptions),
+		CacheHits:    sum(cacheHits).or(sum(oldCacheHits)),
+		CacheQueries: sum(cacheQueries).or(sum(oldCacheQueries)),
+		Progress:     Reading{prompt.Value + output.Value, prompt.Known || output.Known},
+	}}, nil
+}
+
+// sift keeps the wanted lines. Without their TYPE lines they all parse as untyped.
+func (s *scraper) sift(page []byte) {
+	s.samples, s.settings = s.samples[:0], s.settings[:0]
+	for line := range bytes.Lines(page) {
+		if line[0] == '#' {
+			continue
+		}
+		line = bytes.TrimSpace(line)
+		name := line
+		for _, end := range [...]byte{'{', ' ', '\t'} {
+			if i := bytes.IndexByte(name, end); i >= 0 {
+				name = name[:i]
+			}
+		}
+		switch string(name) {
+		case cacheConfig:
+			s.settings = append(append(s.settings, line...), '\n')
+		case kvUsage, oldKVUsage, cacheHits, oldCacheHits, cacheQueries, oldCacheQueries,
+			running, waiting, preemptions, promptTokens, outputTokens, processStart:
+			s.samples = append(append(s.samples, line...), '\n')
+		}
+	}
+}
+
+// total is unknown if any engine's value makes no sense.
+func total(engines []*dto.Metric) Reading {
+	const maxSane = 1 << 60
+	sum := 0.0
+	for _, engine := range engines {
+		value := engine.GetUntyped().GetValue()
+		if math.IsNaN(value) || value < 0 || value > maxSane {
+			return Reading{}
+		}
+		sum += value
+	}
+	return Reading{sum, len(engines) > 0}
+}
+
+func cacheOf(series []*dto.Metric) Cache {
+	var cache Cache
+	inBlocks := 0
+	perEngine := map[string]int{} // several API servers each repeat an engine's series
+	for _, engine := range series {
+		labels := map[string]string{}
+		for _, pair := range engine.GetLabel() {
+			labels[pair.GetName()] = pair.GetValue()
+		}
+		count := func(label string) int {
+			n, err := strconv.ParseUint(labels[label], 10, 31)
+			if err != nil { // "None"
+				return 0
+			}
+			return int(n)
+		}
+		cache.Precision = precisionOf(labels["cache_dtype"])
+		cache.PrefixCachingOff = strings.EqualFold(labels["enable_prefix_caching"], "false")
+		perEngine[labels["engine"]] = count("kv_cache_size_tokens")
+		// Blocks come summed over the engines. A model without a KV cache reports one.
+		if blocks := count("num_gpu_blocks"); blocks > 1 {
+			inBlocks = blocks * count("block_size")
+		}
+	}
+	for _, tokens := range perEngine {
+		cache.Tokens += tokens
+	}
+	if cache.Tokens == 0 {
+		cache.Tokens = inBlocks
+	}
+	return cache
+}
+
+func precisionOf(dtype string) string {
+	switch {
+	case strings.HasPrefix(dtype, "fp8"):
+		return "fp8"
+	case dtype == "auto", dtype == "bfloat16", dtype == "float16":
+		return "bf16"
+	}
+	return ""
+}

@@ -1,0 +1,173 @@
+package metrics_test
+
+import (
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"pgregory.net/rapid"
+
+	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+var (
+	labels  = metrics.Labels{Operation: metrics.Chat, Model: "a \"model\"\n", Pool: "fp8"}
+	success = metrics.Request{Met: true, Spilled: true, PredictedCached: 32, Record: timing.Record{
+		Outcome: timing.OK, Duration: 300 * time.Second, TTFT: 300 * time.Second, TPOT: time.Millisecond, Events: 5,
+		Usage: timing.Usage{PromptTokens: 100, OutputTokens: 20, CachedTokens: 16, Exact: true, CachedKnown: true},
+	}}
+)
+
+func start(t rapid.TB, snapshot *metrics.Snapshot) *metrics.Metrics {
+	m, err := metrics.New(func() metrics.Snapshot { return *snapshot })
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func scrape(t rapid.TB, m *metrics.Metrics) map[string]*dto.MetricFamily {
+	page := httptest.NewRecorder()
+	m.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(page.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return families
+}
+
+func TestDocsListEveryMetric(t *testing.T) {
+	m := start(t, &metrics.Snapshot{BreakEven: 7000, PredictionError: new(0.1), Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), Waiting: new(0.0)}}})
+	var gaps metrics.Gaps
+	gaps.Add(time.Millisecond)
+	m.Gaps(labels, &gaps)
+	m.Request(labels, success)
+	m.Retry("reset")
+	m.Refusal("queue_full")
+
+	page, err := os.ReadFile("../../docs/metrics.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented := map[string]string{}
+	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (counter|gauge|histogram) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
+		names := strings.Fields(strings.NewReplacer("`", "", ",", "", "*request*", "gen_ai_operation_name gen_ai_request_model pool").Replace(row[3]))
+		slices.Sort(names)
+		documented[row[1]] = row[2] + " " + strings.Join(names, " ")
+	}
+	for name, family := range scrape(t, m) {
+		if strings.HasPrefix(name, "go_") || strings.HasPrefix(name, "process_") {
+			continue
+		}
+		var names []string
+		for _, label := range family.GetMetric()[0].GetLabel() {
+			names = append(names, label.GetName())
+		}
+		if served := strings.ToLower(family.GetType().String()) + " " + strings.Join(names, " "); documented[name] != served {
+			t.Errorf("%s is served as %q and documented as %q", name, served, documented[name])
+		}
+		delete(documented, name)
+	}
+	if len(documented) > 0 {
+		t.Errorf("documented but not served: %v", slices.Sorted(maps.Keys(documented)))
+	}
+}
+
+func TestOnlySuccessesAreTimed(t *testing.T) {
+	m := start(t, new(metrics.Snapshot))
+	for _, outcome := range []timing.Outcome{timing.OK, timing.Failed, timing.Cancelled, timing.ClientError, timing.Rejected} {
+		r := success
+		r.Outcome = outcome
+		m.Request(labels, r)
+	}
+	families := scrape(t, m)
+	if n := len(families["router_requests_total"].GetMetric()); n != 5 {
+		t.Errorf("%d outcomes were counted", n)
+	}
+	for _, name := range []string{"request_duration", "time_to_first_token", "time_per_output_token"} {
+		h := families["gen_ai_server_"+name+"_seconds"].GetMetric()[0].GetHistogram()
+		if lastFinite := h.GetBucket()[len(h.GetBucket())-2]; h.GetSampleCount() != 1 || lastFinite.GetCumulativeCount() != 1 {
+			t.Errorf("%s: %v", name, h)
+		}
+	}
+}
+
+func TestGapsLandInTheirBuckets(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := start(t, new(metrics.Snapshot))
+		samples := rapid.SliceOfN(rapid.OneOf(rapid.IntRange(0, 60), rapid.IntRange(0, 400_000)), 1, 50).Draw(t, "milliseconds")
+		var gaps metrics.Gaps
+		for i, sample := range samples {
+			if gaps.Add(time.Duration(sample) * time.Millisecond); i%7 == 0 {
+				m.Gaps(labels, &gaps)
+			}
+		}
+		m.Gaps(labels, &gaps)
+		for _, bucket := range scrape(t, m)["router_inter_token_latency_seconds"].GetMetric()[0].GetHistogram().GetBucket() {
+			var want uint64
+			for _, sample := range samples {
+				if (time.Duration(sample) * time.Millisecond).Seconds() <= bucket.GetUpperBound() {
+					want++
+				}
+			}
+			if bucket.GetCumulativeCount() != want {
+				t.Fatalf("want %d in %v", want, bucket)
+			}
+		}
+	})
+}
+
+func TestUnknownAndDepartedHaveNoSeries(t *testing.T) {
+	snapshot := &metrics.Snapshot{Replicas: []metrics.Replica{{ID: "a", KVUsage: new(0.5)}, {ID: "b"}}}
+	m := start(t, snapshot)
+	if n := len(scrape(t, m)["router_replica_kv_usage"].GetMetric()); n != 1 {
+		t.Errorf("%d series of KV usage, want 1", n)
+	}
+	snapshot.Replicas = snapshot.Replicas[1:]
+	m.Reload(false)
+	families := scrape(t, m)
+	if len(families["router_replica_in_flight"].GetMetric()) != 1 || families["router_replica_kv_usage"] != nil {
+		t.Error("a departed replica still has series")
+	}
+	if families["router_last_reload_ok"].GetMetric()[0].GetGauge().GetValue() != 0 {
+		t.Error("a failed reload does not show")
+	}
+}
+
+func TestRecordingDoesNotAllocate(t *testing.T) {
+	m := start(t, new(metrics.Snapshot))
+	var gaps metrics.Gaps
+	if n := testing.AllocsPerRun(100, func() {
+		gaps.Add(time.Millisecond)
+		m.Gaps(labels, &gaps)
+		m.Request(labels, success)
+	}); n > 0 {
+		t.Errorf("%v allocations a request", n)
+	}
+}
+
+func BenchmarkRequest(b *testing.B) {
+	m := start(b, new(metrics.Snapshot))
+	b.ReportAllocs()
+	for b.Loop() {
+		m.Request(labels, success)
+	}
+}
+
+func BenchmarkGapsAdd(b *testing.B) {
+	var gaps metrics.Gaps
+	for i := 0; b.Loop(); i++ {
+		gaps.Add(time.Duration(18+i%5) * time.Millisecond)
+	}
+}

@@ -1,0 +1,75 @@
+package metrics
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+)
+
+// Snapshot is the gateway's state at a scrape. What is nil or absent has no series.
+type Snapshot struct {
+	Replicas        []Replica
+	Queued          int
+	BreakEven       int      // the length from which FP8 is preferred, in tokens; 0 if there is none
+	PredictionError *float64 // the cost model's recent relative error
+	Contained       int      // entries in quarantine
+}
+
+// Replica is one replica's part of a Snapshot.
+type Replica struct {
+	ID       string
+	Pool     string
+	State    string // healthy, down or draining
+	InFlight int
+	KVUsage  *float64
+	Waiting  *float64
+}
+
+func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
+	var (
+		state     = b.gauge("router.replica.state", "1 for the state that a replica is in, 0 for the others.")
+		inFlight  = b.gauge("router.replica.in_flight", "The router's requests on a replica.")
+		kvUsage   = b.gauge("router.replica.kv_usage", "The share of its KV cache that a replica reports in use.")
+		waiting   = b.gauge("router.replica.waiting", "Requests that a replica reports as waiting.")
+		queued    = b.gauge("router.queue.length", "Requests waiting in the router.")
+		breakEven = b.gauge("router.break_even_tokens", "The length from which requests prefer FP8.")
+		misjudged = b.gauge("router.prediction_error", "The cost model's recent relative error.")
+		contained = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
+		reloadOK  = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
+	)
+	_, err := b.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		ifKnown := func(gauge metric.Float64Observable, value *float64, options ...metric.ObserveOption) {
+			if value != nil {
+				o.ObserveFloat64(gauge, *value, options...)
+			}
+		}
+		s := snapshot()
+		for _, r := range s.Replicas {
+			id, pool := attribute.String("replica", r.ID), attribute.String("pool", r.Pool)
+			for _, name := range [...]string{"healthy", "down", "draining"} {
+				o.ObserveFloat64(state, oneIf(r.State == name), metric.WithAttributes(id, pool, attribute.String("state", name)))
+			}
+			labels := metric.WithAttributes(id, pool)
+			o.ObserveFloat64(inFlight, float64(r.InFlight), labels)
+			ifKnown(kvUsage, r.KVUsage, labels)
+			ifKnown(waiting, r.Waiting, labels)
+		}
+		o.ObserveFloat64(queued, float64(s.Queued))
+		if s.BreakEven > 0 {
+			o.ObserveFloat64(breakEven, float64(s.BreakEven))
+		}
+		ifKnown(misjudged, s.PredictionError)
+		o.ObserveFloat64(contained, float64(s.Contained))
+		o.ObserveFloat64(reloadOK, oneIf(!m.reloadFailed.Load()))
+		return nil
+	}, b.gauges...)
+	b.note(err)
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
