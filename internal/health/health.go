@@ -1,0 +1,105 @@
+// Package health judges replicas from probes and from the fate of requests, and rations retries.
+// Like routing it has no clock or lock: an instant is a time.Duration since the caller's origin.
+package health
+
+import "time"
+
+const (
+	timeoutsToSuspect = 3 // probes in a row
+	faultsToEject     = 3 // requests in a row
+	firstEjection     = 5 * time.Second
+	longestEjection   = 2 * time.Minute
+	recentOutput      = 2 * time.Second // a replica that streams is alive, however slowly it answers probes
+)
+
+// Verdict is what is believed of a replica.
+type Verdict uint8
+
+// The verdicts. Only Dead is certain; the others are suspicion, which must not cost a model its last replica.
+const (
+	Dead         Verdict = iota // it refuses connections or reports that its engine is dead, or has not been reached yet
+	Unresponsive                // probes time out
+	Stuck                       // it passes probes but has made no progress
+	Failing                     // it fails requests that other replicas then answer
+	Fine
+)
+
+func (v Verdict) String() string {
+	return [...]string{"dead", "unresponsive", "stuck", "failing", "fine"}[v]
+}
+
+// Tracker holds the evidence on one replica. The zero value is Dead.
+type Tracker struct {
+	alive            bool
+	timeouts, faults int
+
+	ejectedAs    Verdict
+	ejectedUntil time.Duration
+	ejection     time.Duration // its length, which doubles while the replica relapses
+
+	lastProgress time.Duration
+}
+
+// Verdict judges the replica. An ejection ends by itself.
+func (t *Tracker) Verdict(now time.Duration) Verdict {
+	switch {
+	case !t.alive:
+		return Dead
+	case t.timeouts >= timeoutsToSuspect && now-t.lastProgress > recentOutput:
+		return Unresponsive
+	case now < t.ejectedUntil:
+		return t.ejectedAs
+	}
+	return Fine
+}
+
+// Probed notes a probe that was answered or refused.
+func (t *Tracker) Probed(alive bool) {
+	if t.alive, t.timeouts = alive, 0; !alive {
+		t.Restarted()
+	}
+}
+
+// ProbeTimedOut notes a probe that got no answer.
+func (t *Tracker) ProbeTimedOut() { t.timeouts++ }
+
+// Restarted forgets the faults of the process that is gone.
+func (t *Tracker) Restarted() { t.faults, t.ejectedUntil, t.ejection = 0, 0, 0 }
+
+// Progressed notes that the engine generated something at that time, for anyone.
+func (t *Tracker) Progressed(at time.Duration) { t.lastProgress = max(t.lastProgress, at) }
+
+// LastProgress is the latest such time.
+func (t *Tracker) LastProgress() time.Duration { return t.lastProgress }
+
+// Answered notes a request that succeeded.
+func (t *Tracker) Answered(now time.Duration) {
+	t.Progressed(now)
+	if t.faults = 0; now > t.ejectedUntil+longestEjection {
+		t.ejection = 0
+	}
+}
+
+// Faulted notes a request that failed here at that time and then succeeded elsewhere, which shows that it was not itself at fault.
+func (t *Tracker) Faulted(now, at time.Duration) {
+	if at < t.ejectedUntil {
+		return
+	}
+	if t.faults++; t.faults >= faultsToEject {
+		t.eject(now, Failing, firstEjection)
+	}
+}
+
+// Stalled ejects a replica that has had work for so long and made no progress.
+// It stays out at least that long again, since each trial costs a request as much.
+func (t *Tracker) Stalled(now, silence time.Duration) {
+	if now >= t.ejectedUntil {
+		t.eject(now, Stuck, max(firstEjection, silence))
+	}
+}
+
+func (t *Tracker) eject(now time.Duration, as Verdict, atLeast time.Duration) {
+	t.ejection = max(atLeast, min(2*t.ejection, longestEjection))
+	t.ejectedAs, t.ejectedUntil = as, now+t.ejection
+	t.faults = faultsToEject - 1 // one more fault before a success is a relapse
+}

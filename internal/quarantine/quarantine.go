@@ -1,0 +1,127 @@
+// Package quarantine contains requests that kill replicas, and blames no other.
+//
+// A request that was on a replica when it died is a suspect. It is tried again alone and with a fresh cache_salt.
+// If replicas die of it regardless, its prompt is refused. If replicas die whenever one prefix is found in their
+// cache, requests with that prefix are salted, so that it never is. Only hashes are kept.
+package quarantine
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// Action is what to do with a request.
+type Action string
+
+// The actions.
+const (
+	Allow  Action = ""
+	Trial  Action = "trial" // salt it, and let no other suspect start beside it
+	Salt   Action = "salt"
+	Refuse Action = "refuse"
+)
+
+const maxEntries = 1024
+
+// Entry is a contained prompt or prefix.
+type Entry struct {
+	ID       string
+	Action   Action // Salt or Refuse
+	Request  string // the id of the request that led to it
+	Replicas []string
+	Until    time.Duration
+
+	hash  uint64
+	depth int // in blocks
+}
+
+// Ward keeps the evidence and the entries. It is safe for concurrent use, and costs one atomic read while it has neither.
+// An instant is a time.Duration since the caller's origin.
+type Ward struct {
+	active atomic.Bool
+
+	mu      sync.Mutex
+	term    time.Duration
+	deaths  []*Death
+	entries []Entry
+}
+
+// SetTerm sets how long entries and evidence last. Zero turns containment off.
+func (w *Ward) SetTerm(term time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.term = term; term == 0 {
+		w.deaths, w.entries = nil, nil
+	}
+}
+
+// Check says what to do with a request. An Entry comes with Salt and Refuse.
+func (w *Ward) Check(now time.Duration, blocks []routing.Block) (Action, Entry) {
+	if !w.active.Load() || len(blocks) == 0 {
+		return Allow, Entry{}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.expire(now)
+	var found Entry
+	for _, e := range w.entries {
+		if e.depth > len(blocks) || blocks[e.depth-1].Hash != e.hash {
+			continue
+		}
+		if e.Action == Refuse && e.depth == len(blocks) {
+			return Refuse, e
+		}
+		if e.Action == Salt {
+			found = e
+		}
+	}
+	for _, d := range w.deaths {
+		if s := d.suspects[fingerprint(blocks)]; s != nil && s.starting {
+			return Trial, Entry{}
+		}
+	}
+	return found.Action, found
+}
+
+// Entries lists what is contained.
+func (w *Ward) Entries(now time.Duration) []Entry {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.expire(now)
+	return slices.Clone(w.entries)
+}
+
+// Clear removes the entry with this id, or all if id is empty, and returns how many that were.
+func (w *Ward) Clear(id string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	before := len(w.entries)
+	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool { return id == "" || e.ID == id })
+	return before - len(w.entries)
+}
+
+func (w *Ward) expire(now time.Duration) {
+	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool { return now >= e.Until })
+	w.deaths = slices.DeleteFunc(w.deaths, func(d *Death) bool {
+		return now >= d.at+w.term || len(d.suspects)+len(d.hits) == 0 && now > d.at+reportsWithin
+	})
+	w.active.Store(len(w.entries)+len(w.deaths) > 0)
+}
+
+func (w *Ward) contain(now time.Duration, action Action, request string, blocks []routing.Block, deaths []*Death) Entry {
+	hash := fingerprint(blocks)
+	e := Entry{ID: fmt.Sprintf("%s-%016x", action, hash), Action: action, Request: request, Until: now + w.term, hash: hash, depth: len(blocks)}
+	for _, d := range deaths {
+		e.Replicas = append(e.Replicas, d.replica)
+	}
+	w.entries = slices.DeleteFunc(w.entries, func(old Entry) bool { return old.ID == e.ID })
+	w.entries = append(w.entries[max(0, len(w.entries)+1-maxEntries):], e)
+	return e
+}
+
+func fingerprint(blocks []routing.Block) uint64 { return blocks[len(blocks)-1].Hash }

@@ -1,0 +1,116 @@
+package quarantine
+
+import (
+	"hash/crc64"
+	"testing"
+	"time"
+
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// prompt has a block per letter.
+func prompt(text string) (blocks []routing.Block) {
+	for i := range len(text) {
+		blocks = append(blocks, routing.Block{Hash: crc64.Checksum([]byte(text[:i+1]), crc64.MakeTable(crc64.ISO))})
+	}
+	return blocks
+}
+
+func starting(text string, cached int) Witness {
+	return Witness{Blocks: prompt(text), Cached: cached, Starting: true}
+}
+
+func decoding(text string) Witness { return Witness{Blocks: prompt(text)} }
+
+type scene struct {
+	*testing.T
+	Ward
+	now time.Duration
+}
+
+func newScene(t *testing.T) *scene {
+	s := &scene{T: t}
+	s.SetTerm(time.Minute)
+	return s
+}
+
+func (s *scene) crash(witnesses ...Witness) {
+	d := s.Died(s.now, "replica", true)
+	for _, w := range witnesses {
+		s.Report(d, w)
+	}
+	s.now += Settle
+	for _, w := range witnesses {
+		s.Judge(s.now, d, w)
+	}
+}
+
+func (s *scene) expect(text string, want Action) {
+	s.Helper()
+	if got, _ := s.Check(s.now, prompt(text)); got != want {
+		s.Errorf("%s: got %q, want %q", text, got, want)
+	}
+}
+
+func TestLethalPromptIsRefusedForATermAndBystandersAreNot(t *testing.T) {
+	s := newScene(t)
+	s.crash(starting("ax", 0), starting("ab", 0), decoding("ac"))
+	s.expect("ax", Trial)
+	s.expect("ac", Allow)
+	s.Survived(prompt("ab"), 0, false)
+	s.crash(starting("ax", 0), decoding("ab"), decoding("ac"))
+	for text, want := range map[string]Action{"ax": Refuse, "axy": Allow, "ab": Allow, "ac": Allow} {
+		s.expect(text, want)
+	}
+	s.now += time.Minute
+	if s.expect("ax", Allow); s.active.Load() {
+		t.Error("the ward stays active with nothing in it")
+	}
+}
+
+func TestTwoEqualSuspectsConvictNeither(t *testing.T) {
+	s := newScene(t)
+	s.crash(starting("x", 0), starting("y", 0))
+	s.crash(starting("x", 0), starting("y", 0))
+	s.expect("x", Trial)
+	s.expect("y", Trial)
+}
+
+func TestKillingInMidAnswerTakesThreeDeaths(t *testing.T) {
+	s := newScene(t)
+	for _, want := range []Action{Allow, Allow, Refuse} {
+		s.crash(decoding("x"))
+		s.Survived(prompt("x"), 0, false)
+		s.expect("x", want)
+	}
+}
+
+func TestNodeFailureBlamesNoOne(t *testing.T) {
+	s := newScene(t)
+	s.crash(starting("x", 0))
+	s.Died(s.now+200*time.Millisecond, "neighbour", true)
+	s.crash(starting("x", 0))
+	s.expect("x", Trial)
+}
+
+func TestLethalHitIsSaltedUntilCleared(t *testing.T) {
+	s := newScene(t)
+	s.crash(starting("sppa", 3))
+	s.Survived(prompt("sppa"), 0, true)
+	s.Survived(prompt("sq"), 1, true)
+	s.crash(starting("sppb", 3))
+	s.expect("sppc", Salt)
+	s.expect("sq", Allow)
+	if n := s.Clear(s.Entries(s.now)[0].ID); n != 1 {
+		t.Errorf("%d entries were cleared", n)
+	}
+	s.expect("sppc", Allow)
+}
+
+func TestPrefixThatIsHitWithoutHarmIsLeftAlone(t *testing.T) {
+	s := newScene(t)
+	s.crash(starting("ssa", 2))
+	s.Survived(prompt("ssb"), 2, false)
+	s.crash(starting("ssc", 2))
+	s.expect("ssd", Allow)
+}
