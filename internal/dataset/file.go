@@ -15,11 +15,7 @@ import (
 
 // File is an open data file. It is streamed, so its size does not matter.
 type File struct {
-	Name   string
-	Format Format
-	Timed  bool     // rows have arrival times
-	Unused []string // fields of the first row that mean nothing here
-
+	Source
 	file *os.File
 	read func(record) (Item, error)
 }
@@ -30,12 +26,15 @@ func Open(path string, options TraceOptions) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Name: path, file: file}
+	f := &File{Source: Source{Name: path}, file: file}
 	if path == "-" {
 		f.Name = "standard input"
 	}
 	if err := f.inspect(options); err != nil {
 		return nil, errors.Join(err, f.Close())
+	}
+	if f.Items = f.items; f.Timed {
+		f.Items = f.byArrival(f.items)
 	}
 	return f, nil
 }
@@ -48,7 +47,7 @@ func (f *File) inspect(options TraceOptions) error {
 		if err == nil {
 			err = f.detect(first, options)
 		}
-		if err == nil {
+		if err == nil && f.Format != Capture {
 			_, err = f.read(first)
 		}
 		delete(first.fields, "")
@@ -89,27 +88,26 @@ func (f *File) records() iter.Seq2[record, error] {
 	}
 }
 
-// Items reads the file from its start, and ends after an error. Timed rows come in order of arrival, the first at zero.
-func (f *File) Items() iter.Seq2[Item, error] {
-	items := func(yield func(Item, error) bool) {
-		for rec, err := range f.records() {
-			var item Item
-			if err == nil {
-				item, err = f.read(rec)
-			}
-			if item.Line = rec.line; !yield(item, f.at(rec.line, err)) || err != nil {
-				return
-			}
+func (f *File) items(yield func(Item, error) bool) {
+	for rec, err := range f.records() {
+		var item Item
+		switch {
+		case f.Format == Capture && rec.has("kvroutercapture"):
+			continue
+		case f.Format == Capture && errors.Is(err, errUnclosed):
+			yield(Item{Line: rec.line, Skip: "an end that was still being written"}, nil)
+			return
+		case err == nil:
+			item, err = f.read(rec)
+		}
+		if item.Line = rec.line; !yield(item, f.at(rec.line, err)) || err != nil {
+			return
 		}
 	}
-	if f.Timed {
-		return f.byArrival(items)
-	}
-	return items
 }
 
 // ReadTrace reads a timed trace into memory, in order of arrival: the first limit rows, or all if limit is 0.
-// It also returns how many rows it skipped on the way, because they have no input or no output.
+// It also returns how many rows it skipped on the way, such as those with no output.
 func ReadTrace(path string, limit int) (rows []workload.Row, skipped int, err error) {
 	f, err := Open(path, TraceOptions{})
 	if err != nil {
@@ -119,7 +117,7 @@ func ReadTrace(path string, limit int) (rows []workload.Row, skipped int, err er
 	if !f.Timed {
 		return nil, 0, fmt.Errorf("%s has no arrival times: give a Mooncake, Azure or BurstGPT trace, or a capture", f.Name)
 	}
-	for item, err := range f.Items() {
+	for item, err := range f.Items {
 		switch {
 		case err != nil:
 			return nil, 0, err

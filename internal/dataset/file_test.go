@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func readAll(t testing.TB, content string) (items []Item, err error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	for item, err := range f.Items() {
+	for item, err := range f.Items {
 		if err != nil {
 			return nil, err
 		}
@@ -171,7 +172,7 @@ func FuzzItems(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content string) {
 		items, _ := readAll(t, content)
 		last := time.Duration(0)
-		for _, item := range items {
+		for _, item := range slices.DeleteFunc(items, func(i Item) bool { return i.Skip != "" }) {
 			if item.Arrival < last || item.Prompt < 0 || item.Output < 0 || item.Line < 1 {
 				t.Fatalf("got %+v", item)
 			}

@@ -12,15 +12,20 @@ import (
 	"github.com/kvrouter/kvrouter/internal/workload"
 )
 
-// Format is a kind of data file.
+// Format is a kind of data.
 type Format string
 
 // The formats.
 const (
-	Prompts  Format = "prompts"  // prompts, lists of turns, whole requests or an OpenAI batch
-	ShareGPT Format = "ShareGPT" // conversations with their recorded answers
-	Trace    Format = "trace"    // lengths without text: Mooncake, Azure, BurstGPT
+	Prompts   Format = "prompts"   // prompts, lists of turns, whole requests or an OpenAI batch
+	ShareGPT  Format = "ShareGPT"  // conversations with their recorded answers
+	Trace     Format = "trace"     // lengths without text: Mooncake, Azure, BurstGPT
+	Capture   Format = "capture"   // a trace that router serve recorded
+	Generated Format = "generated" // lengths that were drawn here
 )
+
+// HasText reports whether rows bring their own text.
+func (f Format) HasText() bool { return f == Prompts || f == ShareGPT }
 
 // Item is one row of a data set: a request, or a conversation. It has Turns, a Body, or lengths alone.
 type Item struct {
@@ -49,6 +54,8 @@ const mooncakeBlock = 512
 // detect chooses the format, and how to read each row, from the first row.
 func (f *File) detect(first record, options TraceOptions) error {
 	switch {
+	case first.has("kvroutercapture"):
+		return f.detectCapture(first)
 	case first.has("conversations"):
 		f.Format, f.read = ShareGPT, readConversation
 	case first.names("prompt", "turns", "messages", "body"):
@@ -86,7 +93,7 @@ func readLengths(r record, timed bool, options TraceOptions) (item Item, err err
 	switch needed := (item.Prompt + item.BlockSize - 1) / item.BlockSize; {
 	case item.Prompt == 0 || item.Output == 0:
 		item.Skip = "no input or no output"
-	case len(item.Blocks) > needed+1:
+	case len(item.Blocks) > needed+1 && !r.has("promptbytes"): // a capture's blocks are of bytes
 		return item, fmt.Errorf("%d hash_ids are too many for %d tokens in blocks of %d: give the size with --timed-trace-chunk-hash-size",
 			len(item.Blocks), item.Prompt, item.BlockSize)
 	default:

@@ -17,6 +17,8 @@ import (
 // maxRowBytes bounds one row, as the gateway's default bounds one request.
 const maxRowBytes = 64 << 20
 
+var errEncoding = errors.New("the text is not UTF-8: save the file in that encoding")
+
 // openRereadable opens a file that can be read many times over. A pipe is first copied to a nameless temporary file.
 func openRereadable(path string) (*os.File, error) {
 	if path == "-" {

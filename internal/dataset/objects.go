@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 )
 
+var errUnclosed = errors.New("broken JSON: the row that starts here is never closed")
+
 // objects reads JSON objects one at a time, from JSON Lines or from one array, and knows the line of each.
 type objects struct {
 	r       *bufio.Reader
@@ -27,7 +29,7 @@ func (o *objects) next() (record, error) {
 		return rec, err
 	}
 	if !utf8.Valid(o.buffer) {
-		return rec, errors.New("the text is not UTF-8: save the file in that encoding")
+		return rec, errEncoding
 	}
 	if err := json.Unmarshal(o.buffer, &rec.raw); err != nil {
 		return rec, fmt.Errorf("broken JSON: %w", err)
@@ -74,7 +76,7 @@ func (o *objects) cut() error {
 		c, err := o.r.ReadByte()
 		switch {
 		case errors.Is(err, io.EOF):
-			return errors.New("broken JSON: the row that starts here is never closed")
+			return errUnclosed
 		case err != nil:
 			return err
 		case len(o.buffer) >= maxRowBytes:

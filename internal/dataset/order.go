@@ -21,8 +21,14 @@ func (f *File) byArrival(items iter.Seq2[Item, error]) iter.Seq2[Item, error] {
 		)
 		emit := func() bool {
 			item := *heap.Pop(&window).(*Item)
-			if !begun {
+			if !begun && item.Skip == "" {
 				origin, last, begun = item.Arrival, item.Arrival, true
+			}
+			if item.Arrival < last && f.Format == Capture {
+				item.Skip = cmp.Or(item.Skip, "an answer that took too long to be put in order")
+			}
+			if item.Skip != "" {
+				return yield(item, nil)
 			}
 			if item.Arrival < last {
 				yield(item, f.at(item.Line, fmt.Errorf("the row is over %d rows out of order: sort the file by time", sortWindow)))
