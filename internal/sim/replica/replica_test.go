@@ -34,6 +34,9 @@ func TestAnswersContinueFromAnyToken(t *testing.T) {
 		if whole.finish != "stop" || whole.text() != r.generate(chat(question, `,"cache_salt":"x"`)).text() {
 			t.Fatalf("got %+v", whole)
 		}
+		if got, err := r.Answer([]byte(chat(question, ""))); got != (Answer{whole.text(), whole.finish, whole.prompt, whole.output}) {
+			t.Fatalf("foretold %+v, %v", got, err)
+		}
 		plain := r.generate(completion(question, `,"max_tokens":30`+streamed))
 		for n := range min(30, len(whole.pieces)) {
 			partial := strings.Join(whole.pieces[:n], "")

@@ -1,9 +1,13 @@
 package replica
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/kvrouter/kvrouter/internal/sim"
 )
 
 const done = "data: [DONE]\n\n"
@@ -18,6 +22,50 @@ type reply struct {
 	prompt     []int32
 	maxTokens  int
 	answer     answer
+}
+
+// prepare checks a request and composes its answer, which the engine then only paces.
+func prepare(req *request, chat bool, options *Options) (*reply, error) {
+	ids, err := req.tokens(chat)
+	if err != nil {
+		return nil, err
+	}
+	limit := options.profile().MaxModelLen
+	asked, err := req.maxTokens(chat, len(ids), limit)
+	if err != nil {
+		return nil, err
+	}
+	room := limit - len(ids)
+	most := min(cmp.Or(asked, room), room)
+	a := compose(ids, most, asked == 0 && !bool(req.IgnoreEOS), req.Stop)
+	return &reply{
+		request: req, options: options, chat: chat, prompt: ids, maxTokens: most, answer: a,
+		generation: &generation{
+			Request:    sim.Request{Prompt: len(ids), Output: len(a.ids), Blocks: blockIDs(req.CacheSalt, ids, a.ids), BlockSize: blockSize},
+			streamed:   bool(req.Stream),
+			fatal:      req.mentions(options.CrashOnPrompt),
+			fatalOnHit: req.mentions(options.CrashOnHit),
+		},
+	}, nil
+}
+
+// Answer is the content of a complete reply.
+type Answer struct {
+	Text, FinishReason         string
+	PromptTokens, OutputTokens int
+}
+
+// Answer returns what the replica says to the body of a chat or text completion, without running it.
+func (r *Replica) Answer(body []byte) (Answer, error) {
+	var req request
+	if err := json.Unmarshal(body, &req); err != nil {
+		return Answer{}, err
+	}
+	out, err := prepare(&req, req.Messages != nil, &r.options)
+	if err != nil {
+		return Answer{}, err
+	}
+	return Answer{out.answer.text, out.answer.finish, len(out.prompt), len(out.answer.ids)}, nil
 }
 
 // head is a reply or chunk up to its choices.

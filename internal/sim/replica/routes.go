@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-
-	"github.com/kvrouter/kvrouter/internal/sim"
 )
 
 const (
@@ -92,7 +90,7 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	if req == nil {
 		return
 	}
-	out, err := p.prepare(req, chat)
+	out, err := prepare(req, chat, &p.options)
 	if err != nil {
 		badRequest(w, err)
 		return
@@ -128,30 +126,6 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	default:
 		writeError(w, http.StatusInternalServerError, "InternalServerError", deadMessage)
 	}
-}
-
-// prepare checks a request and composes its answer, which the engine then only paces.
-func (p *process) prepare(req *request, chat bool) (*reply, error) {
-	ids, err := req.tokens(chat)
-	if err != nil {
-		return nil, err
-	}
-	asked, err := req.maxTokens(chat, len(ids), p.profile.MaxModelLen)
-	if err != nil {
-		return nil, err
-	}
-	room := p.profile.MaxModelLen - len(ids)
-	most := min(cmp.Or(asked, room), room)
-	a := compose(ids, most, asked == 0 && !bool(req.IgnoreEOS), req.Stop)
-	return &reply{
-		request: req, options: &p.options, chat: chat, prompt: ids, maxTokens: most, answer: a,
-		generation: &generation{
-			Request:    sim.Request{Prompt: len(ids), Output: len(a.ids), Blocks: blockIDs(req.CacheSalt, ids, a.ids), BlockSize: blockSize},
-			streamed:   bool(req.Stream),
-			fatal:      req.mentions(p.options.CrashOnPrompt),
-			fatalOnHit: req.mentions(p.options.CrashOnHit),
-		},
-	}, nil
 }
 
 func writeJSON(w http.ResponseWriter, status int, format string, values ...any) {

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/kvrouter/kvrouter/bench/internal/rig"
+	"github.com/kvrouter/kvrouter/internal/sim/replica"
+)
+
+type faults struct {
+	fleet   replica.Fleet
+	gateway *rig.Gateway
+
+	injected, reloads int
+	err               error
+}
+
+// inject breaks one healthy replica and reloads the gateway, in turns, until ctx ends. Then it mends the fleet.
+// Each broken replica is restarted after faultLasts, so up to three are out at once.
+func (f *faults) inject(ctx context.Context, seed uint64) {
+	kinds := []func(*replica.Replica){(*replica.Replica).Crash, (*replica.Replica).Hang, (*replica.Replica).Fail, (*replica.Replica).Freeze}
+	const beat = faultEvery / 2
+	random := rand.New(rand.NewPCG(seed, 0))
+	healthy := slices.Clone(f.fleet)
+	broken := map[time.Duration]*replica.Replica{} // by when each is restarted
+
+	for start, at := time.Now(), beat; rig.Wait(ctx, start.Add(at)); at += beat {
+		if r := broken[at]; r != nil {
+			f.err = errors.Join(f.err, r.Restart())
+			healthy = append(healthy, r)
+			delete(broken, at)
+		}
+		if at%faultEvery == 0 {
+			reloaded, err := f.gateway.Reload()
+			if f.err = errors.Join(f.err, err); reloaded {
+				f.reloads++
+			}
+			continue
+		}
+		i := random.IntN(len(healthy))
+		kinds[f.injected%len(kinds)](healthy[i])
+		f.injected++
+		broken[at+faultLasts] = healthy[i]
+		healthy = slices.Delete(healthy, i, i+1)
+	}
+	for _, r := range broken {
+		f.err = errors.Join(f.err, r.Restart())
+	}
+}

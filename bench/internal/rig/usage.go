@@ -1,0 +1,103 @@
+package rig
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"golang.org/x/sys/unix"
+)
+
+// Usage is what a gateway's processes have used and hold.
+type Usage struct {
+	CPU         time.Duration
+	Resident    int // bytes
+	Descriptors int
+}
+
+// Usage sums over the gateway's process group.
+func (g *Gateway) Usage() (Usage, error) {
+	entries, err := os.ReadDir("/proc")
+	if err != nil {
+		return Usage{}, fmt.Errorf("measuring needs Linux: %w", err)
+	}
+	var sum Usage
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		// A process that ends meanwhile counts for nothing.
+		if group, err := syscall.Getpgid(pid); err == nil && group == g.pid {
+			var size, pages int
+			statm, _ := os.ReadFile("/proc/" + entry.Name() + "/statm")
+			_, _ = fmt.Sscan(string(statm), &size, &pages)
+			descriptors, _ := os.ReadDir("/proc/" + entry.Name() + "/fd")
+			sum = Usage{sum.CPU + cpuTime(pid), sum.Resident + pages*os.Getpagesize(), sum.Descriptors + len(descriptors)}
+		}
+	}
+	if sum.Resident == 0 {
+		return sum, errors.New(g.Name + " has exited:\n" + g.Log())
+	}
+	return sum, nil
+}
+
+// cpuTime reads a process's CPU clock, which counts nanoseconds where /proc counts hundredths of a second.
+func cpuTime(pid int) time.Duration {
+	const schedulerClock = 2 // as clock_getcpuclockid(3) forms the id
+	var t unix.Timespec
+	_ = unix.ClockGettime(int32(^pid<<3|schedulerClock), &t)
+	return time.Duration(t.Nano())
+}
+
+// Holdings is what router must give back once its requests have ended.
+type Holdings struct{ InFlight, Queued, Goroutines, Descriptors int }
+
+// Holdings asks router's admin port, and counts its descriptors.
+func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
+	usage, err := g.Usage()
+	if err != nil {
+		return Holdings{}, err
+	}
+	h := Holdings{Descriptors: usage.Descriptors}
+
+	body, err := get(ctx, "http://"+g.admin+"/api/replicas")
+	if err != nil {
+		return h, err
+	}
+	var replicas []struct {
+		InFlight int `json:"in_flight"`
+	}
+	if err := json.Unmarshal(body, &replicas); err != nil {
+		return h, err
+	}
+	for _, r := range replicas {
+		h.InFlight += r.InFlight
+	}
+
+	if body, err = get(ctx, "http://"+g.admin+"/metrics"); err != nil {
+		return h, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(body))
+	if err != nil {
+		return h, err
+	}
+	for name, sum := range map[string]*int{"go_goroutines": &h.Goroutines, "router_queue_requests": &h.Queued} {
+		if families[name] == nil {
+			return h, errors.New("router's /metrics lacks " + name)
+		}
+		for _, series := range families[name].GetMetric() {
+			*sum += int(series.GetGauge().GetValue())
+		}
+	}
+	return h, nil
+}
