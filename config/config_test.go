@@ -159,10 +159,12 @@ func TestUnreasonableFilesAreRefused(t *testing.T) {
 		bomb += fmt.Sprintf("  - &a%d {<<: [*a%d, *a%[2]d, *a%[2]d]}\n", i+1, i)
 	}
 	for text, want := range map[string]string{
-		strings.Repeat("#", 1<<20+1): "larger than 1 MiB",
-		strings.Repeat("- ", 5000):   "levels deep",
-		"listen: \xe9":               "UTF-8",
-		bomb:                         "without end",
+		strings.Repeat("#", 1<<20+1):   "larger than 1 MiB",
+		strings.Repeat("- ", 5000):     "levels deep",
+		strings.Repeat("a: b\n", 5001): "keys in one section",
+		"listen:\u00a0a\nadmin: {}":    "no-break space",
+		"listen: \xe9":                 "UTF-8",
+		bomb:                           "without end",
 	} {
 		if _, err := config.Parse("router.yaml", []byte(text), environment()); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 	"unicode/utf16"
@@ -20,6 +21,7 @@ import (
 const (
 	maxFileBytes = 1 << 20
 	maxNesting   = 32
+	maxKeys      = 5000 // in one section
 )
 
 // document is a file's YAML, not yet held against the schema.
@@ -37,8 +39,8 @@ func readDocument(name string, data []byte) (document, error) {
 		return document{}, fmt.Errorf("%s: this is not UTF-8 text; save it as UTF-8", name)
 	}
 	tokens := lexer.Tokenize(text)
-	if line := tooDeep(tokens); line > 0 {
-		return document{}, fmt.Errorf("%s:%d: nested more than %d levels deep", name, line, maxNesting)
+	if err := checkShape(name, tokens); err != nil {
+		return document{}, err
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if err != nil {
@@ -83,9 +85,10 @@ func plainText(data []byte) string {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
 }
 
-// tooDeep returns the line at which nesting passes its limit, or 0. The parser's memory grows with the square of the depth.
-func tooDeep(tokens token.Tokens) int {
+// checkShape bounds nesting and the keys of a section, since the parser's work grows with the square of each.
+func checkShape(name string, tokens token.Tokens) error {
 	brackets, markers, line := 0, 0, 0
+	keys := map[int]int{} // by indentation, since a list entry last began to their left
 	for _, t := range tokens {
 		if t.Position.Line != line {
 			line, markers = t.Position.Line, 0
@@ -97,12 +100,19 @@ func tooDeep(tokens token.Tokens) int {
 			brackets--
 		case token.SequenceEntryType, token.MappingKeyType:
 			markers++
+			maps.DeleteFunc(keys, func(column, _ int) bool { return column > t.Position.Column })
+		case token.MappingValueType:
+			if brackets == 0 && t.Prev != nil {
+				if keys[t.Prev.Position.Column]++; keys[t.Prev.Position.Column] > maxKeys {
+					return fmt.Errorf("%s:%d: more than %d keys in one section", name, line, maxKeys)
+				}
+			}
 		}
 		if brackets+markers > maxNesting {
-			return line
+			return fmt.Errorf("%s:%d: nested more than %d levels deep", name, line, maxNesting)
 		}
 	}
-	return 0
+	return nil
 }
 
 var bareVariable = regexp.MustCompile(`[\[{,]([^"']*[\s\[,])?\$\{`)
@@ -118,6 +128,8 @@ func syntaxError(name, text string, err error) error {
 		switch source := lines[line-1]; {
 		case strings.HasPrefix(strings.TrimLeft(source, " "), "\t"):
 			fix = "indent with spaces, not tabs"
+		case strings.ContainsRune(source, '\u00a0'):
+			fix = "replace the no-break space on this line with a plain one"
 		case bareVariable.MatchString(source):
 			fix = `inside [ ] and { }, put quotes around a variable: "${NAME}"`
 		}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/kvrouter/kvrouter/routing"
 )
 
 // Validate lists what is wrong with the settings, one problem a line. Load and Parse have done so already.
@@ -29,7 +31,7 @@ func (c Config) check(r *report) {
 	}
 	r.checkSecret("admin.token", c.Admin.Token)
 	r.checkPools(c.Pools)
-	r.checkChoice("routing.policy", c.Routing.Policy, "policy", "cost", "round-robin", "least-requests")
+	r.checkChoice("routing.policy", c.Routing.Policy, "policy", routing.Policies()...)
 	r.checkAliases(c.Aliases)
 	r.checkTenants(c.Tenants)
 

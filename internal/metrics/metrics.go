@@ -22,12 +22,10 @@ type Metrics struct {
 	*telemetry.Provider
 	started time.Time
 
-	duration, ttft, tpot, queueTime    metric.Float64Histogram
-	tokens                             metric.Int64Histogram
-	requests, met, predicted, cached   metric.Int64Counter
-	spills, retries, resumes, refusals metric.Int64Counter
-	reloads                            metric.Int64Counter
-	reloadFailed                       atomic.Bool
+	duration, ttft, tpot, queueTime     metric.Float64Histogram
+	tokens                              metric.Int64Histogram
+	retries, resumes, refusals, reloads metric.Int64Counter
+	reloadFailed                        atomic.Bool
 
 	mu     sync.RWMutex
 	series map[Labels]*series
@@ -53,15 +51,11 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 		metric.WithExplicitBucketBoundaries(1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304))
 	b.note(err)
 
-	m.requests = b.counter("router.requests", "Requests that have ended.")
-	m.met = b.counter("router.objectives.met", "Requests that succeeded within routing.slo.")
-	m.predicted = b.counter("router.cache.predicted_tokens", "Prompt tokens expected to be cached, where the replica reported the actual number.")
-	m.cached = b.counter("router.cache.actual_tokens", "Prompt tokens that replicas reported as cached.")
-	m.spills = b.counter("router.spills", "Requests placed outside the precision that their length prefers.")
 	m.retries = b.counter("router.retries", "Attempts after a request's first.")
 	m.resumes = b.counter("router.resumes", "Answers continued on another replica.")
 	m.refusals = b.counter("router.refusals", "Requests that the router itself refused.")
 	m.reloads = b.counter("router.reloads", "Reloads of the configuration.")
+	m.observeSeries(b)
 	m.observe(b, snapshot)
 
 	// A series that begins at zero lets rate() see its first event.
@@ -99,9 +93,9 @@ func reloadResult(ok bool) metric.AddOption {
 
 // builder makes instruments and gathers their errors.
 type builder struct {
-	meter  metric.Meter
-	gauges []metric.Observable
-	err    error
+	meter    metric.Meter
+	observed []metric.Observable
+	err      error
 }
 
 func (b *builder) note(err error) { b.err = errors.Join(b.err, err) }
@@ -118,9 +112,26 @@ func (b *builder) counter(name, description string) metric.Int64Counter {
 	return c
 }
 
+func (b *builder) total(name, description string) metric.Int64ObservableCounter {
+	c, err := b.meter.Int64ObservableCounter(name, metric.WithDescription(description))
+	b.note(err)
+	b.observed = append(b.observed, c)
+	return c
+}
+
+// collect has callback feed the observable instruments made since its last call.
+func (b *builder) collect(callback func(metric.Observer)) {
+	_, err := b.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		callback(o)
+		return nil
+	}, b.observed...)
+	b.note(err)
+	b.observed = nil
+}
+
 func (b *builder) gauge(name, description string) metric.Float64ObservableGauge {
 	g, err := b.meter.Float64ObservableGauge(name, metric.WithDescription(description))
 	b.note(err)
-	b.gauges = append(b.gauges, g)
+	b.observed = append(b.observed, g)
 	return g
 }

@@ -92,8 +92,8 @@ func TestOnlySuccessesAreTimed(t *testing.T) {
 		m.Request(labels, r)
 	}
 	families := scrape(t, m)
-	if n := len(families["router_requests_total"].GetMetric()); n != 5 {
-		t.Errorf("%d outcomes were counted", n)
+	if ended := families["router_requests_total"].GetMetric(); len(ended) != 5 || slices.ContainsFunc(ended, func(m *dto.Metric) bool { return m.GetCounter().GetValue() != 1 }) {
+		t.Errorf("want one of each outcome: %v", ended)
 	}
 	for _, name := range []string{"request_duration", "time_to_first_token", "time_per_output_token"} {
 		h := families["gen_ai_server_"+name+"_seconds"].GetMetric()[0].GetHistogram()

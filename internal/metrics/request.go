@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -38,16 +39,18 @@ type Request struct {
 // Request records r without allocating. Only a success enters the latency histograms.
 func (m *Metrics) Request(labels Labels, r Request) {
 	ctx, s := context.Background(), m.seriesOf(labels)
-	m.requests.Add(ctx, 1, s.outcomes[r.Outcome]...)
+	if i := slices.Index(outcomes[:], r.Outcome); i >= 0 {
+		s.ended[i].Add(1)
+	}
 	if r.Met {
-		m.met.Add(ctx, 1, s.add...)
+		s.met.Add(1)
 	}
 	if r.Spilled {
-		m.spills.Add(ctx, 1, s.add...)
+		s.spills.Add(1)
 	}
 	if r.CachedKnown {
-		m.predicted.Add(ctx, int64(r.PredictedCached), s.add...)
-		m.cached.Add(ctx, int64(max(0, r.CachedTokens)), s.add...)
+		s.predicted.Add(int64(r.PredictedCached))
+		s.cached.Add(int64(max(0, r.CachedTokens)))
 	}
 	if r.Exact {
 		m.tokens.Record(ctx, int64(max(0, r.PromptTokens)), s.input...)
@@ -68,12 +71,16 @@ func (m *Metrics) Request(labels Labels, r Request) {
 	}
 }
 
-// series holds one Labels' attribute sets, ready to use, and its ITL histogram.
+var outcomes = [...]timing.Outcome{timing.OK, timing.ClientError, timing.Cancelled, timing.Rejected, timing.Failed}
+
+// series holds one Labels' attribute sets, ready to use, and its counts.
+// Counting here and observing at a scrape costs far less than a call into the SDK.
 type series struct {
 	attributes            attribute.Set
-	add                   []metric.AddOption
 	record, input, output []metric.RecordOption
-	outcomes              map[timing.Outcome][]metric.AddOption
+
+	ended                          [len(outcomes)]atomic.Int64
+	met, spills, predicted, cached atomic.Int64
 
 	mu         sync.Mutex
 	gapCounts  [gapBuckets]uint64
@@ -104,16 +111,34 @@ func newSeries(labels Labels) *series {
 	with := func(more ...attribute.KeyValue) metric.MeasurementOption {
 		return metric.WithAttributeSet(attribute.NewSet(slices.Concat(base, more)...))
 	}
-	s := &series{
+	return &series{
 		attributes: attribute.NewSet(base...),
-		add:        []metric.AddOption{with()},
 		record:     []metric.RecordOption{with()},
 		input:      []metric.RecordOption{with(attribute.String("gen_ai.token.type", "input"))},
 		output:     []metric.RecordOption{with(attribute.String("gen_ai.token.type", "output"))},
-		outcomes:   map[timing.Outcome][]metric.AddOption{},
 	}
-	for _, outcome := range []timing.Outcome{timing.OK, timing.ClientError, timing.Cancelled, timing.Rejected, timing.Failed} {
-		s.outcomes[outcome] = []metric.AddOption{with(attribute.String("outcome", string(outcome)))}
-	}
-	return s
+}
+
+func (m *Metrics) observeSeries(b *builder) {
+	var (
+		ended     = b.total("router.requests", "Requests that have ended.")
+		met       = b.total("router.objectives.met", "Requests that succeeded within routing.slo.")
+		spills    = b.total("router.spills", "Requests placed outside the precision that their length prefers.")
+		predicted = b.total("router.cache.predicted_tokens", "Prompt tokens expected to be cached, where the replica reported the actual number.")
+		cached    = b.total("router.cache.actual_tokens", "Prompt tokens that replicas reported as cached.")
+	)
+	b.collect(func(o metric.Observer) {
+		m.mu.RLock()
+		defer m.mu.RUnlock()
+		for _, s := range m.series {
+			labels := metric.WithAttributeSet(s.attributes)
+			for i, outcome := range outcomes {
+				o.ObserveInt64(ended, s.ended[i].Load(), labels, metric.WithAttributes(attribute.String("outcome", string(outcome))))
+			}
+			o.ObserveInt64(met, s.met.Load(), labels)
+			o.ObserveInt64(spills, s.spills.Load(), labels)
+			o.ObserveInt64(predicted, s.predicted.Load(), labels)
+			o.ObserveInt64(cached, s.cached.Load(), labels)
+		}
+	})
 }

@@ -1,8 +1,6 @@
 package metrics
 
 import (
-	"context"
-
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 )
@@ -38,7 +36,7 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		contained = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
 		reloadOK  = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
 	)
-	_, err := b.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+	b.collect(func(o metric.Observer) {
 		ifKnown := func(gauge metric.Float64Observable, value *float64, options ...metric.ObserveOption) {
 			if value != nil {
 				o.ObserveFloat64(gauge, *value, options...)
@@ -62,9 +60,7 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		ifKnown(misjudged, s.PredictionError)
 		o.ObserveFloat64(contained, float64(s.Contained))
 		o.ObserveFloat64(reloadOK, oneIf(!m.reloadFailed.Load()))
-		return nil
-	}, b.gauges...)
-	b.note(err)
+	})
 }
 
 func oneIf(condition bool) float64 {
