@@ -12,6 +12,7 @@ import (
 
 func parseText(text string) (string, error) { return text, nil }
 
+//nolint:unparam // it is passed as a parser
 func parseWord[T ~string](text string) (T, error) { return T(strings.ToLower(text)), nil }
 
 func parseVersion(text string) (int, error) {

@@ -28,7 +28,8 @@ func (r *reader) scrape(died bool) Report {
 		return err
 	})
 	// A replica that was dead has restarted, unless its start time proves otherwise.
-	restarted := r.seen && (!now.follows(r.last) || died && !(now.started.Known && r.last.started.Known))
+	dated := now.started.Known && r.last.started.Known
+	restarted := r.seen && (!now.follows(r.last) || died && !dated)
 	r.seen = true
 	switch {
 	case err == nil:
