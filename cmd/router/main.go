@@ -53,6 +53,10 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		serveCommand(),
+		drainCommand(),
+		resumeCommand(),
+		quarantineCommand(),
 		simCommand(),
 		planCommand(),
 		versionCommand(),

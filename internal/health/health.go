@@ -9,6 +9,7 @@ const (
 	faultsToEject     = 3 // requests in a row
 	firstEjection     = 5 * time.Second
 	longestEjection   = 2 * time.Minute
+	longestFreeze     = 15 * time.Minute
 	recentOutput      = 2 * time.Second // a replica that streams is alive, however slowly it answers probes
 )
 
@@ -95,6 +96,14 @@ func (t *Tracker) Faulted(now, at time.Duration) {
 func (t *Tracker) Stalled(now, silence time.Duration) {
 	if now >= t.ejectedUntil {
 		t.eject(now, Stuck, max(firstEjection, silence))
+	}
+}
+
+// Frozen notes a scrape that shows requests running and no new token. A stuck engine that still looks so
+// stays out, within reason, without costing a request to find out.
+func (t *Tracker) Frozen(now time.Duration) {
+	if t.Verdict(now) == Stuck && now-t.lastProgress < longestFreeze {
+		t.ejectedUntil = max(t.ejectedUntil, now+firstEjection)
 	}
 }
 

@@ -48,7 +48,9 @@ func TestEjectionEndsByItselfAndGrowsOnRelapse(t *testing.T) {
 	expect(t, &tracker, 16*s, Fine)
 	tracker.Stalled(20*s, 60*s)
 	expect(t, &tracker, 79*s, Stuck)
-	expect(t, &tracker, 80*s, Fine)
+	tracker.Frozen(79 * s)
+	expect(t, &tracker, 83*s, Stuck)
+	expect(t, &tracker, 84*s, Fine)
 }
 
 func TestRetryBudget(t *testing.T) {

@@ -17,15 +17,16 @@ type Chunk struct {
 	Message []byte
 	Code    int
 
-	ID, Created []byte // as JSON values
-	Choices     int
-	Text        []byte // the first choice's answer text
-	Output      bool   // generated text, reasoning or a tool call
-	Reasoning   bool   // reasoning is its only output
-	Structured  bool   // it has output that Text does not hold: reasoning, tool calls or a further choice
-	Finish      []byte // the last finish reason
-	Finishes    int    // how many choices it finishes
-	Usage       timing.Usage
+	ID, Created, Model []byte // as JSON values
+
+	Choices    int
+	Text       []byte // the first choice's answer text
+	Output     bool   // generated text, reasoning or a tool call
+	Reasoning  bool   // reasoning is its only output
+	Structured bool   // it has output that Text does not hold: reasoning, tool calls or a further choice
+	Finish     []byte // the last finish reason
+	Finishes   int    // how many choices it finishes
+	Usage      timing.Usage
 }
 
 // UsageOnly reports whether this is the extra chunk that stream_options.include_usage adds.
@@ -47,6 +48,8 @@ func Parse(data []byte) Chunk {
 			c.ID = s.Skip()
 		case "created":
 			c.Created = s.Skip()
+		case "model":
+			c.Model = s.Skip()
 		case "choices":
 			for range s.Elements {
 				c.readChoice(&s)

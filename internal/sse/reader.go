@@ -18,7 +18,7 @@ type Reader struct {
 	textAt   int
 }
 
-// Read describes one event from a Splitter. ID and Created are set at least for a stream's first chunk.
+// Read describes one event from a Splitter. ID, Created and Model are set at least for a stream's first chunk.
 func (r *Reader) Read(event []byte) Chunk {
 	if text, ok := r.match(event); ok {
 		return Chunk{JSON: true, Choices: 1, Text: text, Output: len(text) > 0}

@@ -74,7 +74,7 @@ func FuzzStream(f *testing.F) {
 				got = append(got, string(event))
 				quick, full := r.Read(event), Parse(Data(event))
 				for _, c := range []*Chunk{&quick, &full} {
-					c.ID, c.Created, c.Message, c.Code = nil, nil, nil, 0
+					c.ID, c.Created, c.Model, c.Message, c.Code = nil, nil, nil, nil, 0
 				}
 				if !reflect.DeepEqual(quick, full) {
 					t.Fatalf("%q:\n got %+v\nwant %+v", event, quick, full)

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+type containedEntry struct {
+	ID       string    `json:"id"`
+	Action   string    `json:"action"`
+	Request  string    `json:"request"`
+	Replicas []string  `json:"replicas"`
+	Until    time.Time `json:"until"`
+}
+
+func quarantineCommand() *cobra.Command {
+	var admin adminClient
+	var release string
+	cmd := &cobra.Command{
+		Use:     "quarantine",
+		Short:   "List or clear the prompts and prefixes that are contained for killing replicas",
+		Example: "  router quarantine\n  router quarantine --clear all",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			method, path := http.MethodGet, "/api/quarantine"
+			if release != "" {
+				if method = http.MethodDelete; release != "all" {
+					path += "/" + url.PathEscape(release)
+				}
+			}
+			entries, err := callAdmin[[]containedEntry](cmd.Context(), &admin, method, path)
+			if err != nil {
+				return err
+			}
+			if len(entries) == 0 {
+				fmt.Fprintln(cmd.OutOrStdout(), "Nothing is contained.")
+				return nil
+			}
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			fmt.Fprintln(table, "ID\tACTION\tUNTIL\tREQUEST\tREPLICAS LOST")
+			for _, e := range entries {
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", e.ID, e.Action, e.Until.Format(time.RFC3339), e.Request, strings.Join(e.Replicas, " "))
+			}
+			return table.Flush()
+		},
+	}
+	admin.register(cmd)
+	cmd.Flags().StringVar(&release, "clear", "", "remove the entry with this `ID`, or all")
+	return cmd
+}

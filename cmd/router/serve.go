@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/reload"
+	"github.com/kvrouter/kvrouter/proxy"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// configFlags are the flags that make a configuration.
+type configFlags struct {
+	path string
+	config.Overrides
+}
+
+func (f *configFlags) register(cmd *cobra.Command) {
+	flags, defaults := cmd.Flags(), config.Default()
+	flags.StringVar(&f.path, "config", os.Getenv("ROUTER_CONFIG"), "YAML `FILE` with the settings")
+	flags.StringArrayVar(&f.Backends, "backend", nil, "`URL` of a replica; repeat it for each")
+	flags.StringVar(&f.Listen, "listen", "", "`ADDR` for clients (default "+defaults.Listen+")")
+	flags.StringVar(&f.AdminListen, "admin-listen", "", "`ADDR` for operators and Prometheus (default "+defaults.Admin.Listen+")")
+	flags.StringVar(&f.Policy, "policy", "", "`NAME` of the routing policy: "+strings.Join(routing.Policies(), ", ")+" (default "+defaults.Routing.Policy+")")
+}
+
+func (f *configFlags) load() (config.Config, error) { return config.Load(f.path, f.Overrides) }
+
+func serveCommand() *cobra.Command {
+	var flags configFlags
+	var profiles bool
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway in front of vLLM replicas",
+		Long: `Run the gateway in front of vLLM replicas. It starts even while they are down.
+
+Flags override ROUTER_* variables, which override the file. SIGHUP or a change of the
+file reloads it. SIGTERM lets requests finish; a second signal ends the process at once.`,
+		Example: `  router serve --backend http://gpu-1:8000 --backend http://gpu-2:8000
+  router serve --config router.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			return serve(cmd.Context(), logger, flags.path, func() (config.Config, error) {
+				cfg, err := flags.load()
+				cfg.Admin.Pprof = cfg.Admin.Pprof || profiles
+				return cfg, err
+			})
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&profiles, "pprof", false, "serve Go profiles at /debug/pprof/ on the admin port")
+	return cmd
+}
+
+func serve(ctx context.Context, logger *slog.Logger, path string, load func() (config.Config, error)) error {
+	changes, stopWatching := reload.Watch(path, logger)
+	defer stopWatching()
+	cfg, err := load()
+	if err != nil {
+		return usageError(err)
+	}
+	clients, err := net.Listen("tcp", cfg.Listen)
+	if err != nil {
+		return fmt.Errorf("%w (choose another address with --listen)", err)
+	}
+	defer clients.Close()
+	admin, err := net.Listen("tcp", cfg.Admin.Listen)
+	if err != nil {
+		return fmt.Errorf("%w (choose another address with --admin-listen)", err)
+	}
+	defer admin.Close()
+	gateway, err := proxy.New(cfg, proxy.Options{Logger: logger})
+	if err != nil {
+		return err
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- gateway.Serve(clients, admin) }()
+	logger.Info("serving", "listen", clients.Addr().String(), "admin", admin.Addr().String(), "policy", cfg.Routing.Policy, "version", version())
+
+	for {
+		select {
+		case <-changes:
+			if err := gateway.ReloadFrom(load); err != nil {
+				logger.Error("the configuration was not reloaded; the old one stays", "error", err)
+			} else {
+				logger.Info("the configuration was reloaded")
+			}
+		case err := <-failed:
+			return errors.Join(err, gateway.Shutdown(context.Background()))
+		case <-ctx.Done():
+			logger.Info("shutting down once the requests under way have finished")
+			if err := gateway.Shutdown(context.Background()); err != nil {
+				return fmt.Errorf("requests were still under way after timeouts.drain: %w", err)
+			}
+			return nil
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package proxy
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// adminHandler serves the admin port at this address.
+func (g *Gateway) adminHandler(address net.Addr) http.Handler {
+	api := http.NewServeMux()
+	api.HandleFunc("GET /api/replicas", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, g.dispatcher.replicaViews()) })
+	api.HandleFunc("POST /api/replicas/{target}/drain", g.drainHandler(true))
+	api.HandleFunc("POST /api/replicas/{target}/resume", g.drainHandler(false))
+	api.HandleFunc("GET /api/routing", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, g.routingView()) })
+	api.HandleFunc("GET /api/requests/{id...}", g.showRecord)
+	api.HandleFunc("GET /api/quarantine", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, g.entryViews()) })
+	api.HandleFunc("DELETE /api/quarantine", g.clearEntries)
+	api.HandleFunc("DELETE /api/quarantine/{id}", g.clearEntries)
+	api.HandleFunc("GET /debug/pprof/{name...}", g.profile)
+
+	open := http.NewServeMux()
+	open.Handle("GET /metrics", g.metrics.Handler())
+	open.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	open.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !g.ready() {
+			writeRefusal(w, notReady())
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	open.Handle("/", g.guard(address, http.NewCrossOriginProtection().Handler(api)))
+	return open
+}
+
+// guard demands admin.token. Without one, only programs on this host get through.
+func (g *Gateway) guard(address net.Addr, next http.Handler) http.Handler {
+	tcp, networked := address.(*net.TCPAddr)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch token := g.settings.Load().Admin.Token; {
+		case token != "" && sha256.Sum256(bearer([]byte(r.Header.Get("Authorization")))) != sha256.Sum256([]byte(token)):
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			writeRefusal(w, &refusal{status: http.StatusUnauthorized, reason: "invalid_token", message: "The admin token is missing or wrong."})
+		case token == "" && networked && (!tcp.IP.IsLoopback() || !namesLoopback(r.Host)):
+			// A web page can point a name of its own at 127.0.0.1, so the Host header must agree.
+			writeRefusal(w, &refusal{status: http.StatusForbidden, reason: "token_needed", message: "Off loopback, this route needs admin.token to be set."})
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func namesLoopback(host string) bool {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	ip, err := netip.ParseAddr(strings.Trim(host, "[]"))
+	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}
+
+// drainHandler answers with the replicas that were meant.
+func (g *Gateway) drainHandler(draining bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ids := g.dispatcher.drain(r.PathValue("target"), draining)
+		if len(ids) == 0 {
+			writeRefusal(w, notFound("No pool has this name, and no replica this id or URL."))
+			return
+		}
+		writeJSON(w, slices.DeleteFunc(g.dispatcher.replicaViews(), func(v replicaView) bool { return !slices.Contains(ids, v.ID) }))
+	}
+}
+
+func (g *Gateway) showRecord(w http.ResponseWriter, r *http.Request) {
+	found, ok := g.records.find(r.PathValue("id"))
+	if !ok {
+		writeRefusal(w, notFound(fmt.Sprintf("None of the last %d requests that ended has this id.", keptRecords)))
+		return
+	}
+	writeJSON(w, g.recordView(&found))
+}
+
+func (g *Gateway) clearEntries(w http.ResponseWriter, r *http.Request) {
+	if id := r.PathValue("id"); g.ward.Clear(id) == 0 && id != "" {
+		writeRefusal(w, notFound("No entry has this id."))
+		return
+	}
+	writeJSON(w, g.entryViews())
+}
+
+func (g *Gateway) profile(w http.ResponseWriter, r *http.Request) {
+	switch name := r.PathValue("name"); {
+	case !g.settings.Load().Admin.Pprof:
+		writeRefusal(w, notFound("Profiles are off. Turn them on with admin.pprof or --pprof."))
+	case name == "profile":
+		pprof.Profile(w, r)
+	case name == "trace":
+		pprof.Trace(w, r)
+	default:
+		pprof.Index(w, r)
+	}
+}
+
+func notFound(message string) *refusal {
+	return &refusal{status: http.StatusNotFound, reason: "not_found", message: message}
+}
+
+func writeRefusal(w http.ResponseWriter, e *refusal) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(e.status)
+	_, _ = w.Write(e.json())
+}
+
+func writeJSON[View any](w http.ResponseWriter, view View) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_ = json.NewEncoder(w).Encode(view)
+}

@@ -1,0 +1,136 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// Why a whole request is aborted.
+var (
+	errLeft     = errors.New("the client left")
+	errShutdown = errors.New("the gateway is shutting down")
+)
+
+// refusal is an error that the gateway itself gives a client.
+type refusal struct {
+	status  int
+	reason  string // one of a fixed set: the error's code, and a metric's label
+	message string
+	header  string // a further header line
+}
+
+const retrySoon = "Retry-After: 1\r\n"
+
+func (e *refusal) outcome() timing.Outcome {
+	switch e.status {
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable, http.StatusUnprocessableEntity:
+		return timing.Rejected
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		return timing.Failed
+	}
+	return timing.ClientError
+}
+
+// json is the error in OpenAI's shape.
+func (e *refusal) json() []byte {
+	kind := "invalid_request_error"
+	switch {
+	case e.status == http.StatusUnauthorized:
+		kind = "authentication_error"
+	case e.status == http.StatusTooManyRequests:
+		kind = "rate_limit_error"
+	case e.status >= http.StatusInternalServerError:
+		kind = "server_error"
+	}
+	return fmt.Appendf(nil, `{"error":{"message":%s,"type":%q,"param":null,"code":%q}}`, jsonscan.Quote(e.message), kind, e.reason)
+}
+
+func refuseMalformed(x *http1.Exchange, status int, reason string) {
+	e := refusal{status: status, reason: "malformed_request", message: reason}
+	_ = x.Reply(http1.Head{Status: status, Lines: []byte(jsonType)}, e.json())
+}
+
+func unknownRoute() *refusal {
+	return &refusal{status: http.StatusNotFound, reason: "unknown_route", message: "The gateway has no such route. It serves OpenAI's API under /v1, as in POST /v1/chat/completions."}
+}
+
+func wrongMethod(route *route) *refusal {
+	return &refusal{http.StatusMethodNotAllowed, "wrong_method", route.path + " takes only " + route.method + ".", "Allow: " + route.method + "\r\n"}
+}
+
+func wrongKey() *refusal {
+	return &refusal{http.StatusUnauthorized, "invalid_api_key", "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.", "WWW-Authenticate: Bearer\r\n"}
+}
+
+func notReady() *refusal {
+	return &refusal{http.StatusServiceUnavailable, "not_ready", "No replica is healthy, or the gateway is shutting down.", retrySoon}
+}
+
+func badRequest(message string) *refusal {
+	return &refusal{status: http.StatusBadRequest, reason: "malformed_request", message: message}
+}
+
+func overloaded(reason, message string) *refusal {
+	return &refusal{http.StatusTooManyRequests, reason, message, retrySoon}
+}
+
+func contained(e quarantine.Entry, now time.Duration) *refusal {
+	return &refusal{status: http.StatusUnprocessableEntity, reason: "quarantined", message: fmt.Sprintf(
+		"This prompt is refused for another %v, because %d replicas died while they served it. An operator can clear the entry %s.",
+		(e.Until - now).Round(time.Second), len(e.Replicas), e.ID)}
+}
+
+// unreadable explains why a body could not be read.
+func (r *request) unreadable(err error) *refusal {
+	switch {
+	case errors.Is(err, http1.ErrBodyTooLarge):
+		return &refusal{status: http.StatusRequestEntityTooLarge, reason: "body_too_large",
+			message: fmt.Sprintf("The body is larger than the gateway's limit of %d bytes (limits.body).", r.settings.Limits.Body)}
+	case errors.Is(err, http1.ErrNoMemory):
+		return overloaded("body_memory_full", "The gateway holds as many request bodies as limits.body_memory allows.")
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return &refusal{status: http.StatusRequestTimeout, reason: "body_stalled", message: "The body stopped arriving for longer than timeouts.stall."}
+	}
+	return badRequest("The body ended early, or its chunked framing is broken.")
+}
+
+// unplaced explains why a request got no replica.
+func (r *request) unplaced(err error) *refusal {
+	switch {
+	case errors.Is(err, routing.ErrUnknownModel):
+		return r.unknownModel()
+	case errors.Is(err, routing.ErrQueueFull):
+		return overloaded("queue_full", "Every replica is busy and the gateway's queue is full.")
+	case errors.Is(err, errQueueWait):
+		return overloaded("queue_timeout", "No replica had room for the request within timeouts.first_token.")
+	case errors.Is(err, errShutdown):
+		return &refusal{http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.", retrySoon}
+	case r.pin != "":
+		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request is pinned to %s, and no %[1]s replica of its model is available.", r.pin), retrySoon}
+	}
+	return &refusal{http.StatusServiceUnavailable, "no_replica", "No replica of the model is available: each is down or draining.", retrySoon}
+}
+
+func (r *request) unknownModel() *refusal {
+	const shown = 10
+	models, _ := r.gateway.dispatcher.models()
+	var names []string
+	for _, m := range models[:min(len(models), shown)] {
+		names = append(names, m.ID)
+	}
+	if len(models) > shown {
+		names = append(names, "and more at /v1/models")
+	}
+	return &refusal{status: http.StatusNotFound, reason: "model_not_found",
+		message: fmt.Sprintf("The model `%.200s` does not exist. The replicas serve: %s.", r.model, strings.Join(names, ", "))}
+}

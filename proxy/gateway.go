@@ -1,0 +1,132 @@
+// Package proxy is the gateway: it takes OpenAI requests, has routing place them, relays and times the replies,
+// and fails over when a replica does not deliver. It also serves the admin port.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/buffers"
+	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// farewell is how long streams have to take their error event once the time to drain is up.
+const farewell = time.Second
+
+// Options are what a program can give a Gateway beside its configuration. Every field has a default.
+type Options struct {
+	Logger *slog.Logger
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error) // to replicas
+}
+
+// Gateway is one running gateway. Its methods are safe for concurrent use.
+type Gateway struct {
+	options  Options
+	origin   time.Time
+	settings atomic.Pointer[settings]
+	closing  atomic.Bool
+
+	dispatcher dispatcher
+	ward       quarantine.Ward
+	gates      gates
+	memory     buffers.Budget
+	records    recordLog
+	metrics    *metrics.Metrics
+
+	hangups http1.Hangups
+	clients http1.Server
+	admin   http.Server
+
+	reloading  sync.Mutex
+	alive      context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// New starts watching the replicas, and returns after a first look at each, whether they are up or not.
+// Shutdown must follow.
+func New(cfg config.Config, options Options) (*Gateway, error) {
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	if options.Dial == nil {
+		options.Dial = new(net.Dialer).DialContext
+	}
+	g := &Gateway{options: options, origin: time.Now()}
+	router, err := routing.New(routing.Options{})
+	if err != nil {
+		return nil, err
+	}
+	g.dispatcher = dispatcher{
+		now: g.now, logger: options.Logger, ward: &g.ward, router: router,
+		byID: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{},
+	}
+	if g.metrics, err = metrics.New(g.snapshot); err != nil {
+		return nil, err
+	}
+	g.clients = http1.Server{Handle: g.handle, Refuse: refuseMalformed, Hangups: &g.hangups, Logger: options.Logger}
+	g.admin = http.Server{ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: http1.MaxHeader}
+	g.alive, g.stop = context.WithCancel(context.Background())
+	if err := g.apply(cfg); err != nil {
+		return nil, errors.Join(err, g.Shutdown(context.Background()))
+	}
+	g.background.Go(g.keepWatch)
+	return g, nil
+}
+
+func (g *Gateway) now() time.Duration { return time.Since(g.origin) }
+
+// Serve answers clients and operators until Shutdown has finished, and then returns nil. It closes both listeners.
+func (g *Gateway) Serve(client, admin net.Listener) error {
+	g.admin.Handler = g.adminHandler(admin.Addr())
+	ended := make(chan error, 2)
+	go func() { ended <- g.clients.Serve(client) }()
+	go func() { ended <- g.admin.Serve(admin) }()
+	for range 2 {
+		if err := <-ended; err != nil && !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Shutdown fails /readyz, stops accepting and lets requests finish. Those that are left when ctx ends,
+// or after timeouts.drain, get an error, and so does the caller.
+func (g *Gateway) Shutdown(ctx context.Context) error {
+	g.closing.Store(true)
+	if s := g.settings.Load(); s != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.Timeouts.Drain)
+		defer cancel()
+	}
+	err := g.clients.Shutdown(ctx)
+	g.dispatcher.close()
+	if err != nil {
+		last, cancel := context.WithTimeout(context.Background(), farewell)
+		defer cancel()
+		_ = g.clients.Shutdown(last)
+		g.clients.Close()
+	}
+	_ = g.admin.Close()
+
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	g.stop()
+	g.background.Wait()
+	for _, p := range g.dispatcher.all() {
+		p.retire()
+	}
+	g.hangups.Close()
+	return errors.Join(err, g.metrics.Shutdown(context.Background()))
+}
+
+func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.anyHealthy() }

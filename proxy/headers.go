@@ -1,0 +1,150 @@
+package proxy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+const (
+	jsonType     = "Content-Type: application/json\r\n"
+	maxRequestID = 128
+)
+
+// requestID is the client's X-Request-Id if that is short and visible ASCII, and otherwise a new one.
+func requestID(given []byte) string {
+	if len(given) > 0 && len(given) <= maxRequestID && !bytes.ContainsFunc(given, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return string(given)
+	}
+	var random [16]byte
+	var text [32]byte
+	binary.LittleEndian.PutUint64(random[:], rand.Uint64())
+	binary.LittleEndian.PutUint64(random[8:], rand.Uint64())
+	hex.Encode(text[:], random[:])
+	return string(text[:])
+}
+
+// authenticate finds the request's tenant. With none configured, anyone may ask.
+func (r *request) authenticate() bool {
+	if len(r.settings.Tenants) == 0 {
+		return true
+	}
+	for _, key := range [][]byte{bearer(r.client.Header.Peek("Authorization")), r.client.Header.Peek("X-Api-Key")} {
+		if r.tenant = r.settings.tenants[sha256.Sum256(key)]; r.tenant != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func bearer(authorization []byte) []byte {
+	scheme, key, _ := bytes.Cut(authorization, []byte(" "))
+	if !bytes.EqualFold(scheme, []byte("Bearer")) {
+		return nil
+	}
+	return bytes.TrimSpace(key)
+}
+
+// ownHeader reports whether a header belongs to one connection or is set by the gateway, and so is never passed on.
+// fasthttp has given the key its usual letter case.
+func ownHeader(key, connection []byte) bool {
+	switch string(key) {
+	case "Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization", "Proxy-Authenticate", "Te", "Trailer", "Upgrade",
+		"Transfer-Encoding", "Content-Length", "Host", "Expect", "Accept-Encoding", "X-Request-Id", "X-Accel-Buffering":
+		return true
+	}
+	for name := range bytes.SplitSeq(connection, []byte(",")) {
+		if bytes.EqualFold(bytes.TrimSpace(name), key) {
+			return true
+		}
+	}
+	return bytes.HasPrefix(key, []byte("X-Router-"))
+}
+
+// readHeaders keeps the header lines that go to replicas, and acts on those that are meant for the gateway.
+func (r *request) readHeaders() *refusal {
+	h := r.client.Header
+	connection := h.Peek("Connection")
+	r.headerLines = http1.AppendHeader(make([]byte, 0, len(h.RawHeaders())+64), "X-Request-Id", r.id)
+	for key, value := range h.All() {
+		switch string(key) {
+		case "X-Data-Parallel-Rank", "X-Vllm-Priority": // they speak to the engine
+		case "Authorization", "X-Api-Key":
+			if r.tenant == nil {
+				r.keyLines = http1.AppendHeader(r.keyLines, key, value)
+			}
+		case "Content-Encoding":
+			if !bytes.EqualFold(value, []byte("identity")) {
+				return &refusal{status: http.StatusUnsupportedMediaType, reason: "compressed_body", message: "The gateway takes no compressed bodies."}
+			}
+		case "X-Router-Precision":
+			r.pin = routing.Precision(strings.ToLower(string(value)))
+		default:
+			if !ownHeader(key, connection) {
+				r.headerLines = http1.AppendHeader(r.headerLines, key, value)
+			}
+		}
+	}
+	if r.pin != "" && r.pin != routing.BF16 && r.pin != routing.FP8 {
+		return badRequest("X-Router-Precision must be bf16 or fp8.")
+	}
+	if r.tenant == nil || r.tenant.Precision == "" {
+		return nil
+	}
+	asked := r.pin
+	if r.pin = routing.Precision(r.tenant.Precision); asked != "" && asked != r.pin {
+		return &refusal{status: http.StatusForbidden, reason: "pinned", message: "This key is pinned to " + string(r.pin) + ", which X-Router-Precision cannot change."}
+	}
+	return nil
+}
+
+// wire returns a request to p. The first of the pieces is left free for its header, and the rest are its body.
+func (r *request) wire(p *replica, method, path string, pieces [][]byte) [][]byte {
+	key, size := p.link.Load().key, 0
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	head := make([]byte, 0, 96+len(p.host)+len(r.headerLines)+len(r.keyLines)+2*len(key))
+	head = append(append(append(append(head, method...), ' '), path...), " HTTP/1.1\r\n"...)
+	head = append(http1.AppendHeader(head, "Host", p.host), r.headerLines...)
+	if key != "" {
+		head = append(append(append(head, "Authorization: Bearer "...), key...), "\r\n"...)
+	} else {
+		head = append(head, r.keyLines...)
+	}
+	head = strconv.AppendInt(append(head, "Content-Length: "...), int64(size), 10)
+	pieces[0] = append(head, "\r\n\r\n"...)
+	return pieces
+}
+
+// ownHead starts a JSON reply of the gateway's own.
+func (r *request) ownHead(status int) http1.Head {
+	return http1.Head{Status: status, Lines: http1.AppendHeader([]byte(jsonType), "X-Request-Id", r.id)}
+}
+
+// relayedHead starts the reply that a's replica has begun with h.
+func (a *attempt) relayedHead(h *fasthttp.ResponseHeader) http1.Head {
+	lines, connection := make([]byte, 0, 256), h.Peek("Connection")
+	for key, value := range h.All() {
+		if !ownHeader(key, connection) {
+			lines = http1.AppendHeader(lines, key, value)
+		}
+	}
+	lines = http1.AppendHeader(lines, "X-Request-Id", a.request.id)
+	lines = http1.AppendHeader(lines, "X-Router-Pool", a.placement.Pool)
+	lines = http1.AppendHeader(lines, "X-Router-Replica", a.placement.Replica)
+	if a.streaming {
+		lines = append(lines, "X-Accel-Buffering: no\r\n"...) // or an nginx in front holds tokens back
+	}
+	return http1.Head{Status: h.StatusCode(), Lines: lines}
+}

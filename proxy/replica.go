@@ -1,0 +1,143 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/hex"
+	"net"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/fleet"
+	"github.com/kvrouter/kvrouter/internal/health"
+	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// replica is one server. It outlives reloads that keep its URL.
+type replica struct {
+	id, url, host  string
+	conns          http1.Pool
+	connectTimeout atomic.Int64
+	link           atomic.Pointer[link]
+
+	// The dispatcher's lock guards the rest.
+	listed   bool // the configuration names it; otherwise it is about to be, or is finishing its requests
+	draining bool
+	pool     config.Pool
+	report   fleet.Report
+	tracker  health.Tracker
+	verdict  health.Verdict
+	state    routing.State
+	reason   string // why it is down, or under suspicion
+	death    *quarantine.Death
+	diedAt   time.Duration
+	probed   *quarantine.Death // the death after which the rest of the fleet was probed
+	attempts []*attempt
+}
+
+// link is a replica's key, with the watcher that uses it.
+type link struct {
+	key     config.Secret
+	watcher *fleet.Watcher
+	stop    context.CancelFunc
+}
+
+// replicaID is the same in every router, and shows no address.
+func replicaID(url string) string {
+	digest := sha256.Sum256([]byte(url))
+	return hex.EncodeToString(digest[:5])
+}
+
+func (g *Gateway) newReplica(address string) *replica {
+	u, _ := url.Parse(address) // it has been validated
+	p := &replica{id: replicaID(address), url: address, host: u.Host, state: routing.Down}
+	secure, port := u.Scheme == "https", "80"
+	if secure {
+		port = "443"
+	}
+	target := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+	p.conns.Hangups = &g.hangups
+	p.conns.Dial = func(ctx context.Context) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(p.connectTimeout.Load()))
+		defer cancel()
+		conn, err := g.options.Dial(ctx, "tcp", target)
+		if err != nil || !secure {
+			return conn, err
+		}
+		secured := tls.Client(conn, &tls.Config{ServerName: u.Hostname()})
+		if err := secured.HandshakeContext(ctx); err != nil {
+			conn.Close()
+			return nil, err
+		}
+		return secured, nil
+	}
+	return p
+}
+
+// watch starts watching p with this key, in place of any earlier watch. The channel closes after the first look.
+func (g *Gateway) watch(p *replica, key config.Secret) <-chan struct{} {
+	if old := p.link.Load(); old != nil {
+		old.stop()
+	}
+	looked := make(chan struct{})
+	signal := sync.OnceFunc(func() { close(looked) })
+	ctx, stop := context.WithCancel(g.alive)
+	options := fleet.Options{Dial: g.options.Dial, Logger: g.options.Logger}
+	p.link.Store(&link{key: key, stop: stop, watcher: fleet.Watch(ctx, fleet.Target{URL: p.url, APIKey: string(key)}, options, func(report fleet.Report) {
+		if ctx.Err() == nil {
+			g.dispatcher.observe(p, report)
+		}
+		signal()
+	})})
+	return looked
+}
+
+// probe looks at p now. The dispatcher knows the result when it returns.
+func (g *Gateway) probe(p *replica) (alive bool) { return p.link.Load().watcher.ProbeNow(g.alive) }
+
+func (p *replica) retire() {
+	p.link.Load().stop()
+	p.conns.Close()
+}
+
+func (p *replica) precision() routing.Precision {
+	return routing.Precision(cmp.Or(string(p.pool.Precision), p.report.Cache.Precision))
+}
+
+func (p *replica) poolName() string { return cmp.Or(p.pool.Name, string(p.precision()), "default") }
+
+// baseModel is zero while the replica has listed none.
+func (p *replica) baseModel() fleet.Model {
+	if len(p.report.Models) == 0 {
+		return fleet.Model{}
+	}
+	return p.report.Models[0]
+}
+
+// modelName returns the replica's own name for the model that a request asks for.
+func (p *replica) modelName(asked string) string {
+	for _, m := range p.report.Models {
+		if m.ID == asked {
+			return m.ID
+		}
+	}
+	return p.baseModel().ID
+}
+
+func (p *replica) description() routing.Replica {
+	d := routing.Replica{
+		ID: p.id, Pool: p.poolName(), Precision: p.precision(),
+		KVTokens: p.report.Cache.Tokens, NoPrefixCache: p.report.Cache.PrefixCachingOff,
+	}
+	for _, m := range p.report.Models {
+		d.Models = append(d.Models, routing.Model{Name: m.ID, MaxLen: m.MaxModelLen})
+	}
+	return d
+}

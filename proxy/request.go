@@ -1,0 +1,199 @@
+package proxy
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/buffers"
+	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/inspect"
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/resume"
+	"github.com/kvrouter/kvrouter/internal/sse"
+	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// request is one client request, from its header to its Record. It belongs to its connection's goroutine,
+// but for abort. Its phases are: read, then place and relay until an attempt settles it, then end.
+type request struct {
+	gateway  *Gateway
+	settings *settings
+	client   *http1.Exchange
+	route    *route
+	id       string
+	arrival  time.Duration
+	tenant   *tenant
+	counted  bool // in its tenant's load
+	pin      routing.Precision
+
+	headerLines, keyLines []byte
+	raw                   buffers.Buffer
+	body                  inspect.Request
+	model                 string         // behind any alias
+	edits                 []inspect.Edit // for every attempt
+	hideUsage             bool
+
+	timer      timing.Timer
+	gaps       metrics.Gaps
+	transcript resume.Transcript
+	usage      timing.Usage
+	outcome    timing.Outcome
+	reason     string // of a refusal
+	queued     time.Duration
+	last       *attempt // the latest that was placed
+	failover
+
+	mu      sync.Mutex
+	cause   error
+	call    *http1.Call
+	aborted chan struct{} // made by whoever first waits
+}
+
+func (g *Gateway) newRequest(x *http1.Exchange) *request {
+	r := &request{
+		gateway: g, settings: g.settings.Load(), client: x, id: requestID(x.Header.Peek("X-Request-Id")), arrival: g.now(),
+		raw: g.memory.New(), transcript: resume.NewTranscript(&g.memory), outcome: timing.Failed,
+	}
+	r.timer = timing.Start(r.arrival)
+	x.SetPatience(r.settings.Timeouts.Stall)
+	return r
+}
+
+func (r *request) infer() {
+	if refused := r.read(); refused != nil {
+		r.refuse(refused)
+		return
+	}
+	r.client.OnLeave(func() { r.abort(errLeft) })
+	for again := true; again; {
+		again = r.try()
+	}
+}
+
+// read takes in the request and works out its edits.
+func (r *request) read() *refusal {
+	if refused := r.readHeaders(); refused != nil {
+		return refused
+	}
+	if t := r.tenant; t != nil {
+		if r.counted = true; t.load.Add(1) > int64(t.MaxConcurrency) && t.MaxConcurrency > 0 {
+			return overloaded("tenant_concurrency", fmt.Sprintf("This key already has the %d requests under way that it may have.", t.MaxConcurrency))
+		}
+	}
+	err := r.client.ReadBody(&r.raw, int(r.settings.Limits.Body))
+	if err != nil {
+		r.raw.Release()
+		return r.unreadable(err)
+	}
+	if r.body, err = inspect.Parse(r.raw.Bytes, r.route.format); err != nil {
+		return badRequest("The request cannot be read: " + err.Error() + ".")
+	}
+	if r.model = r.settings.Aliases.Resolve(r.body.Model); r.model != r.body.Model {
+		r.edits = append(r.edits, inspect.Set(inspect.Model, jsonscan.Quote(r.model)))
+	}
+	if edit, needed := r.body.AskUsage(); needed {
+		r.edits, r.hideUsage = append(r.edits, edit), true
+	}
+	return nil
+}
+
+// demand describes the request to routing, as it stands after the attempts so far.
+func (r *request) demand(salted bool) routing.Request {
+	b := &r.body
+	q := routing.Request{
+		Model: r.model, Blocks: b.Blocks, Bytes: b.Bytes + r.transcript.Size(), Tokens: b.Tokens, Messages: b.Messages, Media: b.Media,
+		MaxTokens: b.MaxTokens, Sequences: b.Sequences, Stream: b.Stream, BodyBytes: len(r.raw.Bytes), Pin: r.pin, Arrival: r.arrival,
+		Retry: r.last != nil, Avoid: r.avoid, LongerThan: r.longerThan,
+	}
+	if salted {
+		q.Blocks = nil
+	}
+	if r.tenant != nil {
+		q.Tenant, q.Batch = r.tenant.Name, r.tenant.Priority == config.Batch
+	}
+	if r.transcript.Output {
+		// The two precisions do not write the same text.
+		q.Prefer, q.MaxTokens = r.last.placement.Precision, max(b.MaxTokens-r.timer.Events(), min(b.MaxTokens, 1))
+	}
+	return q
+}
+
+// refuse ends the request with an error of the gateway's own: a reply, or the last event of a stream that has begun.
+func (r *request) refuse(e *refusal) {
+	if r.outcome, r.reason = e.outcome(), e.reason; r.client.Begun() {
+		r.outcome = timing.Failed
+		_ = r.client.Stream(http1.Head{}, append(sse.Event(e.json()), doneEvent...), true)
+		return
+	}
+	head := r.ownHead(e.status)
+	head.Lines = append(head.Lines, e.header...)
+	_ = r.client.Reply(head, e.json())
+}
+
+// end runs once for every request, whatever became of it.
+func (r *request) end() {
+	r.raw.Release()
+	r.transcript.Release()
+	if r.counted {
+		r.tenant.load.Add(-1)
+	}
+	r.settleRetry(false)
+	if r.route != nil && r.route.operation != "" {
+		r.record()
+	}
+}
+
+// abort ends whatever the request is waiting for. Any goroutine may call it.
+func (r *request) abort(cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cause != nil {
+		return
+	}
+	if r.cause = cause; r.call != nil {
+		r.call.Abort(cause)
+	}
+	if r.aborted != nil {
+		close(r.aborted)
+	}
+}
+
+// attach has abort reach call.
+func (r *request) attach(call *http1.Call) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.call = call; r.cause != nil {
+		call.Abort(r.cause)
+	}
+}
+
+func (r *request) abortCause() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.cause
+}
+
+// await waits until ready closes, or for limit unless that is zero. It returns the cause if the request is aborted.
+func (r *request) await(ready <-chan struct{}, limit time.Duration) error {
+	r.mu.Lock()
+	if r.aborted == nil {
+		if r.aborted = make(chan struct{}); r.cause != nil {
+			close(r.aborted)
+		}
+	}
+	r.mu.Unlock()
+	var expired <-chan time.Time
+	if limit != 0 {
+		expired = time.After(limit)
+	}
+	select {
+	case <-ready:
+	case <-expired:
+	case <-r.aborted:
+	}
+	return r.abortCause()
+}

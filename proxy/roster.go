@@ -1,0 +1,230 @@
+package proxy
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/fleet"
+	"github.com/kvrouter/kvrouter/internal/health"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// This file is the dispatcher's roster: which replicas there are, and which of them take requests.
+
+func (d *dispatcher) find(id string) *replica {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.byID[id]
+}
+
+func (d *dispatcher) all() []*replica {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clone(d.replicas)
+}
+
+func (d *dispatcher) anyHealthy() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(d.replicas, func(p *replica) bool { return p.listed && p.state == routing.Healthy })
+}
+
+// configure commits a configuration.
+func (d *dispatcher) configure(s *settings, members []member) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now, before := d.now(), d.replicas
+	d.replicas, d.byID = nil, map[string]*replica{}
+	for _, m := range members {
+		m.listed, m.replica.pool = true, m.pool
+		d.replicas, d.byID[m.id] = append(d.replicas, m.replica), m.replica
+		d.router.Upsert(now, m.description())
+	}
+	for _, p := range before {
+		if d.byID[p.id] == p {
+			continue
+		}
+		if p.listed {
+			d.router.Remove(now, p.id)
+		}
+		p.listed, d.replicas = false, append(d.replicas, p)
+	}
+	d.retries.Share = s.Failover.RetryBudget
+	err := d.router.Configure(s.routing())
+	d.review(now)
+	return err
+}
+
+// observe takes a watcher's report.
+func (d *dispatcher) observe(p *replica, report fleet.Report) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now, before := d.now(), p.report
+	if report.ProbeOnly {
+		report.Load = before.Load
+	}
+	if p.report = report; report.Health == fleet.TimedOut {
+		p.tracker.ProbeTimedOut()
+	} else {
+		p.tracker.Probed(report.Health == fleet.Alive)
+	}
+	if report.Restarted {
+		p.tracker.Restarted()
+	}
+	if load := report.Load; !report.ProbeOnly && load.Progress.Known && before.Load.Progress.Known {
+		if load.Progress != before.Load.Progress {
+			p.tracker.Progressed(now)
+		} else if load.Running.Value > 0 {
+			p.tracker.Frozen(now)
+		}
+	}
+	if p.listed {
+		d.inform(now, p, before)
+	}
+	if p.tracker.Verdict(now) != p.verdict || report.ModelsChanged {
+		d.review(now)
+	}
+	d.dispatch(now)
+}
+
+// inform passes p's latest report on to routing.
+func (d *dispatcher) inform(now time.Duration, p *replica, before fleet.Report) {
+	report := &p.report
+	if report.ModelsChanged || report.Cache != before.Cache {
+		d.router.Upsert(now, p.description())
+	}
+	// Without a start time in its metrics, a replica that has been dead is the only sign of a restart.
+	if report.Restarted || before.Health == fleet.Dead && report.Health == fleet.Alive && !report.Load.Progress.Known {
+		d.router.Restarted(now, p.id)
+	}
+	if load := &report.Load; !report.ProbeOnly {
+		d.router.Observe(now, p.id, routing.Signals{
+			KVUsage: routing.Signal(load.KVUsage), Running: routing.Signal(load.Running), Waiting: routing.Signal(load.Waiting),
+			Preemptions: routing.Signal(load.Preemptions), CacheHits: routing.Signal(load.CacheHits), CacheQueries: routing.Signal(load.CacheQueries),
+		})
+	}
+}
+
+// review brings every replica's state in line with the evidence.
+func (d *dispatcher) review(now time.Duration) {
+	for _, p := range d.replicas {
+		verdict := p.tracker.Verdict(now)
+		if verdict < health.Failing && p.verdict >= health.Failing {
+			p.death, p.diedAt = d.ward.Died(now, p.id, verdict == health.Dead), now
+		}
+		p.verdict = verdict
+	}
+	for _, p := range d.replicas {
+		if !p.listed {
+			continue
+		}
+		state, reason := d.stateOf(p)
+		if state != p.state || (reason == "") != (p.reason == "") {
+			d.announce(p, state, reason)
+			d.router.SetState(now, p.id, state)
+		}
+		p.state, p.reason = state, reason
+	}
+	d.dispatch(now)
+}
+
+func (d *dispatcher) stateOf(p *replica) (state routing.State, reason string) {
+	switch reason = p.complaint(); {
+	case p.draining:
+		return routing.Draining, reason
+	case reason == "":
+		return routing.Healthy, ""
+	case p.verdict == health.Dead || p.verdict == health.Fine || d.hasStandIn(p):
+		return routing.Down, reason
+	}
+	return routing.Healthy, reason + "; it is kept because no other replica of its model is better"
+}
+
+// complaint says what is wrong with p, or is empty.
+func (p *replica) complaint() string {
+	switch {
+	case p.verdict == health.Dead && p.report.Err != nil:
+		return p.report.Err.Error()
+	case p.verdict == health.Dead:
+		return "it has not answered yet"
+	case p.verdict == health.Unresponsive:
+		return "its probes time out"
+	case p.verdict == health.Stuck:
+		return "it passes probes but makes no progress"
+	case p.verdict == health.Failing:
+		return "it fails requests that other replicas answer"
+	case p.report.Listing == fleet.Unlisted:
+		return "it lists no model at /v1/models"
+	case p.report.Listing == fleet.KeyRefused:
+		return "it refuses the pool's api_key"
+	}
+	return ""
+}
+
+func (d *dispatcher) hasStandIn(p *replica) bool {
+	return slices.ContainsFunc(d.replicas, func(other *replica) bool {
+		return other.listed && !other.draining && other.complaint() == "" && other.baseModel().ID == p.baseModel().ID
+	})
+}
+
+func (d *dispatcher) announce(p *replica, state routing.State, reason string) {
+	logger := d.logger.With("replica", p.id, "url", p.url, "pool", p.poolName(), "state", state)
+	if reason == "" {
+		logger.Info("replica state")
+	} else {
+		logger.Warn("replica state", "reason", reason)
+	}
+}
+
+// drain starts or ends the draining of a pool, or of a replica named by id or URL. It returns the ids of those meant.
+func (d *dispatcher) drain(target string, draining bool) (ids []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, p := range d.replicas {
+		if p.listed && (target == p.id || target == p.poolName() || target == p.host || strings.TrimSuffix(target, "/") == p.url) {
+			p.draining, ids = draining, append(ids, p.id)
+		}
+	}
+	d.review(d.now())
+	return ids
+}
+
+// blame counts failures against their replicas, now that another has answered the same request.
+func (d *dispatcher) blame(faults []fault) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.now()
+	for _, f := range faults {
+		f.replica.tracker.Faulted(now, f.at)
+	}
+	d.review(now)
+}
+
+// deathDuring reports whether a's replica has died since a was placed. The Death is nil with containment off.
+func (d *dispatcher) deathDuring(a *attempt) (death *quarantine.Death, died bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p := a.replica; p.diedAt > 0 && p.diedAt >= a.placed {
+		return p.death, true
+	}
+	return nil, false
+}
+
+// neighbours returns the other replicas, once for each death of p.
+func (d *dispatcher) neighbours(p *replica) []*replica {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p.probed == p.death {
+		return nil
+	}
+	p.probed = p.death
+	return slices.DeleteFunc(slices.Clone(d.replicas), func(other *replica) bool { return other == p })
+}
+
+func (d *dispatcher) isDead(p *replica) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return p.verdict == health.Dead
+}

@@ -1,0 +1,124 @@
+package proxy
+
+import (
+	"crypto/sha256"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// firstLook bounds the wait for a new replica's first probe.
+const firstLook = time.Second
+
+// settings is one configuration, which never changes. A request keeps the one that it arrived under.
+type settings struct {
+	config.Config
+	tenants map[[sha256.Size]byte]*tenant // by the digest of a key, so that a look-up's time tells nothing of it
+	load    map[string]*atomic.Int64      // requests by tenant; carried over reloads
+}
+
+type tenant struct {
+	config.Tenant
+	load *atomic.Int64
+}
+
+func newSettings(cfg config.Config, old *settings) *settings {
+	s := &settings{Config: cfg, tenants: map[[sha256.Size]byte]*tenant{}, load: map[string]*atomic.Int64{}}
+	for _, t := range cfg.Tenants {
+		load := new(atomic.Int64)
+		if old != nil && old.load[t.Name] != nil {
+			load = old.load[t.Name]
+		}
+		s.load[t.Name] = load
+		for _, key := range t.Keys {
+			s.tenants[sha256.Sum256([]byte(key))] = &tenant{t, load}
+		}
+	}
+	return s
+}
+
+func (s *settings) routing() routing.Options {
+	o := routing.Options{
+		Policy: s.Routing.Policy, FP8MinTokens: s.Routing.FP8MinTokens, NoSpill: !s.Routing.Spill,
+		TTFT: s.Routing.SLO.TTFT, TPOT: s.Routing.SLO.TPOT,
+		QueueRequests: s.Limits.Queue, QueueBytes: s.Limits.QueueBytes, ReplicaConcurrency: s.Limits.ReplicaConcurrency,
+	}
+	if s.Limits.Queue == 0 {
+		o.QueueBytes = 1 // no body fits; to routing, zero means its default
+	}
+	return o
+}
+
+// Reload changes the configuration in one step, or not at all. Streams, health, drains and what routing has learned are kept,
+// and a replica that is no longer listed finishes its requests. The listening addresses cannot change.
+func (g *Gateway) Reload(cfg config.Config) error {
+	return g.ReloadFrom(func() (config.Config, error) { return cfg, nil })
+}
+
+// ReloadFrom is Reload of what load returns. A failure to load shows in the metrics like any other.
+func (g *Gateway) ReloadFrom(load func() (config.Config, error)) error {
+	cfg, err := load()
+	if err == nil {
+		err = g.apply(cfg)
+	}
+	g.metrics.Reload(err == nil)
+	return err
+}
+
+func (g *Gateway) apply(cfg config.Config) error {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	old := g.settings.Load()
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	switch {
+	case g.closing.Load():
+		return errors.New("the gateway is shutting down")
+	case old != nil && (cfg.Listen != old.Listen || cfg.Admin.Listen != old.Admin.Listen):
+		return errors.New("listen and admin.listen change only with a restart")
+	}
+	next := newSettings(cfg, old)
+	members := g.recruit(next)
+	g.memory.SetLimit(cfg.Limits.BodyMemory)
+	g.ward.SetTerm(cfg.Failover.Quarantine)
+	g.settings.Store(next)
+	return g.dispatcher.configure(next, members)
+}
+
+// member is a replica with its place in a configuration.
+type member struct {
+	*replica
+	pool config.Pool
+}
+
+// recruit returns the replicas that s lists. New ones have had a first look, so that replacing a fleet leaves no gap.
+func (g *Gateway) recruit(s *settings) (members []member) {
+	var looks []<-chan struct{}
+	for _, pool := range s.Pools {
+		for _, url := range pool.Backends {
+			p := g.dispatcher.find(replicaID(url))
+			if p == nil {
+				p = g.newReplica(url)
+			}
+			if link := p.link.Load(); link == nil || link.key != pool.APIKey {
+				looks = append(looks, g.watch(p, pool.APIKey))
+			}
+			p.connectTimeout.Store(int64(s.Timeouts.Connect))
+			members = append(members, member{p, pool})
+		}
+	}
+	deadline := time.NewTimer(firstLook)
+	defer deadline.Stop()
+	for _, looked := range looks {
+		select {
+		case <-looked:
+		case <-deadline.C:
+			return members
+		}
+	}
+	return members
+}
