@@ -58,7 +58,10 @@ func rootCommand() *cobra.Command {
 		resumeCommand(),
 		quarantineCommand(),
 		simCommand(),
+		replayCommand(),
+		calibrateCommand(),
 		planCommand(),
+		reportCommand(),
 		versionCommand(),
 	)
 	return root

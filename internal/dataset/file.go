@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"maps"
 	"os"
-	"slices"
 
 	"github.com/kvrouter/kvrouter/internal/workload"
 )
@@ -50,8 +48,7 @@ func (f *File) inspect(options TraceOptions) error {
 		if err == nil && f.Format != Capture {
 			_, err = f.read(first)
 		}
-		delete(first.fields, "")
-		f.Unused = slices.Sorted(maps.Keys(first.fields))
+		f.Unused = first.unused()
 		return f.at(first.line, err)
 	}
 	return fmt.Errorf("%s has no rows", f.Name)

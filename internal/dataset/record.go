@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -59,6 +60,15 @@ func (r record) take(names ...string) []byte {
 		}
 	}
 	return nil
+}
+
+// unused lists the fields that were not read; those of JSON as they were spelled.
+func (r record) unused() []string {
+	names := maps.Keys(r.fields)
+	if r.raw != nil {
+		names = maps.Keys(r.raw)
+	}
+	return slices.DeleteFunc(slices.Sorted(names), func(name string) bool { return name == "" || !r.names(fieldName(name)) })
 }
 
 // decode reads a JSON field. The error says what it should have been.

@@ -1,0 +1,145 @@
+package replay
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/kvrouter/kvrouter/internal/dataset"
+)
+
+// defaultOutput is the output length of a prompt that states none, as in vllm bench serve.
+const defaultOutput = 256
+
+// Fields are members of a request's body.
+type Fields = map[string]json.RawMessage
+
+// request is ready to send.
+type request struct {
+	path, id      string
+	body          []byte
+	input, output int // the lengths that are meant; 0 when unknown
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// marshal encodes values that cannot fail to encode.
+func marshal[T int | bool | string | []message | Fields](value T) json.RawMessage {
+	data, _ := json.Marshal(value)
+	return data
+}
+
+func promptFields(model, path, text string) Fields {
+	if isChat(path) {
+		return Fields{"model": marshal(model), "messages": marshal([]message{{"user", text}})}
+	}
+	return Fields{"model": marshal(model), "prompt": marshal(text)}
+}
+
+// conversation makes the requests of one row, turn by turn.
+type conversation struct {
+	row
+	bench   *Bench
+	index   int    // its place in the run
+	pass    int    // how often the data has started over
+	salt    string // empty with a warm cache
+	history []message
+}
+
+func (c *conversation) turns() int { return max(1, min(c.bench.options.Turns, len(c.Turns))) }
+
+// request makes a turn's request. For any turn but the first, answer is the model's last one.
+func (c *conversation) request(turn int, answer string) request {
+	o, model := c.bench.options, c.bench.client.Model
+	r := request{path: c.bench.path, input: c.Prompt, output: cmp.Or(o.OutputTokens, c.Output)}
+	var fields Fields
+	switch {
+	case c.Body != nil:
+		fields = c.whole(&r)
+	case c.Turns == nil:
+		fields = promptFields(model, r.path, c.bench.write(c.Row, c.index, o.Seed+uint64(c.pass)<<32))
+	case isChat(r.path):
+		if turn > 0 {
+			c.history = append(c.history, message{"assistant", answer})
+		} else if c.System != "" {
+			c.history = append(c.history, message{"system", c.System})
+		}
+		c.history = append(c.history, message{"user", c.Turns[turn]})
+		fields = Fields{"model": marshal(model), "messages": marshal(c.history)}
+	default:
+		fields = promptFields(model, r.path, c.Turns[0])
+	}
+	if c.Body == nil {
+		r.output = c.outputLength(turn, o)
+		fields["max_tokens"] = marshal(r.output)
+	}
+	if o.IgnoreEOS {
+		fields["ignore_eos"] = marshal(true)
+	}
+	maps.Copy(fields, o.Extra)
+	if own := fields["cache_salt"]; c.salt != "" && own != nil {
+		fields["cache_salt"] = marshal(fmt.Sprintf("%s-%x", c.salt, xxh3.Hash(own)))
+	} else if c.salt != "" {
+		fields["cache_salt"] = marshal(c.salt)
+	}
+	fields["stream"], fields["stream_options"] = marshal(true), json.RawMessage(`{"include_usage":true}`)
+	r.body = marshal(fields)
+	if o.RequestID != "" {
+		r.id = fmt.Sprintf("%s%d-%d", o.RequestID, c.index, turn+1)
+	}
+	return r
+}
+
+// whole adapts a request from a file: its model if it must be, and its output length if one is set.
+func (c *conversation) whole(r *request) Fields {
+	fields := maps.Clone(c.Body)
+	if r.path = c.bench.pathOf(c.Item); !c.bench.keepsModel(c.Item) {
+		fields["model"] = marshal(c.bench.client.Model)
+	}
+	if r.output > 0 {
+		delete(fields, "max_completion_tokens")
+		fields["max_tokens"] = marshal(r.output)
+	}
+	r.output = c.outputLength(0, c.bench.options)
+	return fields
+}
+
+func (b *Bench) pathOf(item dataset.Item) string {
+	switch {
+	case item.Body == nil || item.Chat() == isChat(b.path):
+		return b.path
+	case item.Chat():
+		return ChatPath
+	}
+	return TextPath
+}
+
+// keepsModel reports whether a whole request names a model of the server's, and the user no other.
+func (b *Bench) keepsModel(item dataset.Item) bool {
+	var model string
+	return b.client.server.Model == "" && json.Unmarshal(item.Body["model"], &model) == nil && slices.Contains(b.client.models, model)
+}
+
+// outputLength is the number of tokens that a turn asks for, or 0 if it sets no limit.
+func (r row) outputLength(turn int, o Options) int {
+	length := cmp.Or(o.OutputTokens, r.Output)
+	switch {
+	case length > 0:
+		return length
+	case r.Body != nil:
+		for _, name := range []string{"max_tokens", "max_completion_tokens"} {
+			_ = json.Unmarshal(r.Body[name], &length) // the server judges a wrong one
+		}
+		return length
+	case r.answerTokens != nil:
+		return r.answerTokens[turn]
+	}
+	return defaultOutput
+}

@@ -1,0 +1,141 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kvrouter/kvrouter/internal/replay"
+)
+
+// Summary has one row for each run, and no column that all leave empty.
+func Summary(runs []Run) Table {
+	table := Table{Rows: make([][]string, len(runs))}
+	column := func(name string, cell func(Run) string) {
+		if slices.ContainsFunc(runs, func(r Run) bool { return cell(r) != "" }) {
+			table.Columns = append(table.Columns, name)
+			for i, r := range runs {
+				table.Rows[i] = append(table.Rows[i], cell(r))
+			}
+		}
+	}
+	column("Run", func(r Run) string { return r.Name })
+	column("Load", Run.load)
+	for _, c := range []struct {
+		name, key string
+		scale     float64
+	}{
+		{"OK", "completed", 1}, {"Failed", "failed", 1}, {"Req/s", "request_throughput", 1}, {"Out tok/s", "output_throughput", 1},
+		{"Goodput/s", "request_goodput", 1}, {"Met %", "attainment", 100},
+		{"Mean TTFT ms", "mean_ttft_ms", 1}, {"P99 TTFT ms", "p99_ttft_ms", 1}, {"Mean TPOT ms", "mean_tpot_ms", 1},
+		{"P99 TPOT ms", "p99_tpot_ms", 1}, {"P99 ITL ms", "p99_itl_ms", 1}, {"Hits %", "cache_hit_rate", 100},
+	} {
+		column(c.name, func(r Run) string { return Number(c.scale * r.Figure(c.key)) })
+	}
+	column("Warnings", func(r Run) string {
+		var codes []string
+		for _, w := range r.Warnings {
+			codes = append(codes, w.Code)
+		}
+		return strings.Join(codes, " ")
+	})
+	return table
+}
+
+// RunsPage shows runs side by side.
+func RunsPage(runs []Run) Page {
+	page := Page{Title: "Benchmark report", Tables: []Table{Summary(runs)}}
+	for _, r := range runs {
+		if about := fmt.Sprintf("%s: %s on %s", r.Name, cmp.Or(r.Dataset.Name, "unstated data"), cmp.Or(r.Model, "an unstated model")); !slices.Contains(page.Notes, about) {
+			page.Notes = append(page.Notes, about)
+		}
+		for _, w := range r.Warnings {
+			page.Notes = append(page.Notes, fmt.Sprintf("%s: warning: %s", r.title(), w.Message))
+		}
+	}
+	page.Charts = slices.Concat(sweepCharts(runs), distributionCharts(runs), lengthCharts(runs))
+	return page
+}
+
+// sweepCharts join the runs of each sweep, and separate runs that have one label.
+func sweepCharts(runs []Run) (charts []Chart) {
+	if !slices.ContainsFunc(runs, func(r Run) bool { return r.load() != runs[0].load() }) {
+		return nil
+	}
+	groups := map[string][]Run{}
+	for _, r := range runs {
+		name := cmp.Or(r.Label, r.Model)
+		if r.swept {
+			name = r.Name
+		}
+		groups[name] = append(groups[name], r)
+	}
+	for _, latency := range []string{"TTFT", "TPOT"} {
+		chart := Chart{Title: "Throughput against " + latency, X: "Output tokens/s", Y: "Mean " + latency + " (ms)"}
+		for _, name := range slices.Sorted(maps.Keys(groups)) {
+			series := Series{Name: name, Line: true, Dots: true}
+			slices.SortStableFunc(groups[name], byLoad)
+			for _, r := range groups[name] {
+				series.Points = append(series.Points, Point{X: r.Figure("output_throughput"), Y: r.Figure("mean_" + strings.ToLower(latency) + "_ms")})
+			}
+			chart.Series = append(chart.Series, series)
+		}
+		charts = append(charts, chart)
+	}
+	return charts
+}
+
+func byLoad(a, b Run) int {
+	by := func(key string) int { return cmp.Compare(a.Figure(key), b.Figure(key)) }
+	return cmp.Or(by("request_rate"), by("speed"), by("max_concurrency"))
+}
+
+func distributionCharts(runs []Run) (charts []Chart) {
+	for _, metric := range replay.Metrics() {
+		name := strings.ToUpper(metric)
+		chart := Chart{Title: "Distribution of " + name, X: "Percentile", Y: name + " (ms)"}
+		for _, r := range runs {
+			series := Series{Name: r.title(), Line: true, Dots: r.Quantiles[metric] == nil}
+			// The maximum is left out: one outlier would flatten the rest.
+			for p, value := range r.Quantiles[metric][:min(100, len(r.Quantiles[metric]))] {
+				series.Points = append(series.Points, Point{X: float64(p), Y: value})
+			}
+			if series.Dots {
+				series.Points = []Point{{X: 50, Y: r.Figure("median_" + metric + "_ms")}, {X: 99, Y: r.Figure("p99_" + metric + "_ms")}}
+			}
+			chart.Series = append(chart.Series, series)
+		}
+		charts = append(charts, chart)
+	}
+	return charts
+}
+
+// lengthCharts show each pool; or each run, if there was no gateway.
+func lengthCharts(runs []Run) []Chart {
+	const mostDots = 3000
+	ttft, tpot := map[string][]Point{}, map[string][]Point{}
+	for _, r := range runs {
+		for i, q := range r.Sample {
+			name := r.title()
+			if q.Pool != "" {
+				name = r.Name + ", pool " + q.Pool
+			}
+			if i%(1+len(r.Sample)*len(runs)/mostDots) != 0 {
+				continue
+			}
+			if ttft[name] = append(ttft[name], Point{X: float64(q.PromptTokens), Y: q.TTFT}); q.TPOT > 0 {
+				tpot[name] = append(tpot[name], Point{X: float64(q.PromptTokens), Y: q.TPOT})
+			}
+		}
+	}
+	chart := func(latency string, points map[string][]Point) Chart {
+		c := Chart{Title: latency + " against prompt length", X: "Prompt tokens", Y: latency + " (ms)"}
+		for _, name := range slices.Sorted(maps.Keys(ttft)) {
+			c.Series = append(c.Series, Series{Name: name, Points: points[name], Dots: true})
+		}
+		return c
+	}
+	return []Chart{chart("TTFT", ttft), chart("TPOT", tpot)}
+}
