@@ -3,6 +3,7 @@ package proxy
 import (
 	"crypto/sha256"
 	"errors"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -83,7 +84,7 @@ func (g *Gateway) apply(cfg config.Config) error {
 	}
 	next := newSettings(cfg, old)
 	members := g.recruit(next)
-	g.memory.SetLimit(cfg.Limits.BodyMemory)
+	g.memory.SetLimit(min(cfg.Limits.BodyMemory, debug.SetMemoryLimit(-1)/2)) // a negative limit only reads it
 	g.ward.SetTerm(cfg.Failover.Quarantine)
 	g.settings.Store(next)
 	return g.dispatcher.configure(next, members)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/reload"
+	"github.com/kvrouter/kvrouter/internal/resources"
 	"github.com/kvrouter/kvrouter/proxy"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -49,6 +50,8 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			resources.LimitMemory(logger)
+			go resources.ScaleThreads(cmd.Context())
 			return serve(cmd.Context(), logger, flags.path, func() (config.Config, error) {
 				cfg, err := flags.load()
 				cfg.Admin.Pprof = cfg.Admin.Pprof || profiles

@@ -1,0 +1,78 @@
+// Package resources fits the Go runtime to a gateway's load and to its container.
+package resources
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+const (
+	period       = 100 * time.Millisecond
+	busy         = 0.6 // of the threads' time: twice as many are needed
+	calm         = 0.3 // of the time that half as many would have
+	calmToShrink = 100 // periods in a row
+)
+
+// ScaleThreads keeps GOMAXPROCS as low as the load allows until ctx ends, up to the runtime's own default,
+// which follows the container's CPU limit. It does nothing if the GOMAXPROCS variable is set.
+//
+// While a processor is idle, the scheduler wakes a second thread for nearly every event, only to find no work for it.
+// At light load that costs a gateway a third of its CPU time.
+func ScaleThreads(ctx context.Context) {
+	if os.Getenv("GOMAXPROCS") != "" {
+		return
+	}
+	defer runtime.SetDefaultGOMAXPROCS()
+	s := scaler{threads: 1}
+	runtime.GOMAXPROCS(s.threads)
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for since, used := time.Now(), cpuTime(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		now, total := time.Now(), cpuTime()
+		if s.observe(float64(total-used)/float64(now.Sub(since)), defaultThreads) {
+			runtime.GOMAXPROCS(s.threads)
+		}
+		since, used = now, total
+	}
+}
+
+// defaultThreads reads the limit anew, since a container can be resized. It leaves GOMAXPROCS at that limit.
+func defaultThreads() int {
+	runtime.SetDefaultGOMAXPROCS()
+	return runtime.GOMAXPROCS(0)
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// scaler grows at once and shrinks slowly.
+type scaler struct {
+	threads, calmPeriods int
+}
+
+// observe takes one period's use in cores, and reports whether threads is to be applied.
+func (s *scaler) observe(cores float64, limit func() int) bool {
+	if s.calmPeriods++; cores >= calm*float64(s.threads/2) {
+		s.calmPeriods = 0
+	}
+	switch {
+	case cores > busy*float64(s.threads):
+		s.threads = min(2*s.threads, limit())
+	case s.calmPeriods >= calmToShrink:
+		s.threads, s.calmPeriods = s.threads/2, 0
+	default:
+		return false
+	}
+	return true
+}
