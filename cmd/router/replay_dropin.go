@@ -6,12 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
 // explainUnsupported says why a flag of vllm bench serve is missing here.
-func explainUnsupported(_ *cobra.Command, err error) error {
+func explainUnsupported(err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
 		return err

@@ -59,7 +59,7 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 		}
 		return pflag.NormalizedName(name)
 	})
-	command.SetFlagErrorFunc(explainUnsupported)
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError(explainUnsupported(err)) })
 	o := &f.options
 
 	f.StringVar(&f.server.URL, "url", "", "the server's `URL`; --base-url is the same")

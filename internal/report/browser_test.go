@@ -1,0 +1,89 @@
+//go:build browser
+
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+)
+
+// browser starts Chromium or Chrome, from $CHROMIUM or else from PATH.
+func browser(t *testing.T) context.Context {
+	t.Helper()
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(time.Minute))
+	if path := os.Getenv("CHROMIUM"); path != "" {
+		options = append(options, chromedp.ExecPath(path))
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(t.Context()), 2*time.Minute)
+	ctx, release := chromedp.NewExecAllocator(ctx, options...)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	t.Cleanup(func() { closeTab(); release(); stop() })
+	return ctx
+}
+
+type drawing struct {
+	Dark, LegendsMatch, Overflows bool
+	Contrast                      float64
+	Charts, Fetched               int
+	Label                         string
+}
+
+// inspect measures the page as it is drawn. Contrast is WCAG's ratio, against the card behind.
+const inspect = `(() => {
+	const luminance = color => color.match(/[\d.]+/g).slice(0, 3).map(v => v / 255)
+		.map(v => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4).reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
+	const card = luminance(getComputedStyle(document.querySelector("figure")).backgroundColor);
+	const all = selector => [...document.querySelectorAll(selector)];
+	const colors = (selector, property) => all(selector).map(e => getComputedStyle(e)[property]);
+	const inks = [...colors("td, th, figcaption", "color"), ...colors("svg text", "fill"), ...colors(".legend i", "backgroundColor")];
+	const drawn = [...colors("svg path", "stroke"), ...colors("svg path", "fill")];
+	return {
+		Dark: card < 0.5,
+		Contrast: Math.min(...inks.map(luminance).map(ink => Math.max(ink / card, card / ink))),
+		Charts: all("svg").filter(svg => svg.getBoundingClientRect().height > 100).length,
+		LegendsMatch: colors(".legend i", "backgroundColor").every(color => drawn.includes(color)),
+		Overflows: document.documentElement.scrollWidth > innerWidth,
+		Fetched: performance.getEntriesByType("resource").length + all("img, script").length,
+		Label: document.querySelector("td").textContent,
+	};
+})()`
+
+func TestThePageInABrowser(t *testing.T) {
+	const label = "<img src=x>"
+	var runs []string
+	for rate := 1; rate <= 3; rate++ {
+		runs = append(runs, fmt.Sprintf(`{"label":%q,"completed":2,"request_rate":%d,"output_throughput":%[2]d00,"mean_ttft_ms":%[2]d5,"mean_tpot_ms":%[2]d,
+			"quantiles_ms":{"ttft":[1,2,%[2]d0],"tpot":[1,2],"itl":[1,2],"e2el":[5,9]},"kind":"replay","version":1,
+			"sample":[{"pool":"bf16","prompt_tokens":9,"ttft_ms":5,"tpot_ms":1},{"pool":"fp8","prompt_tokens":900,"ttft_ms":50,"tpot_ms":2}]}`, label, rate))
+	}
+	html := written(t, RunsPage(mustParse(t, strings.Join(runs, "\n"))), HTML)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, html) }))
+	defer server.Close()
+
+	ctx := browser(t)
+	for scheme, width := range map[string]int64{"light": 1280, "dark": 390} {
+		theme := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
+		_, err := chromedp.Call(ctx, emulation.SetEmulatedMedia, theme)
+		if err = cmp.Or(err, chromedp.Do(ctx, chromedp.EmulateViewport(width, 900), chromedp.Navigate(server.URL))); err != nil {
+			t.Fatal(err)
+		}
+		got, err := chromedp.Run(ctx, chromedp.Evaluate[drawing](inspect))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got.Dark != (scheme == "dark") || got.Contrast < 4.5 || got.Charts != 8 || !got.LegendsMatch || got.Overflows || got.Fetched > 0 || got.Label != label {
+			t.Errorf("%s: %+v", scheme, got)
+		}
+	}
+}

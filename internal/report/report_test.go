@@ -1,0 +1,132 @@
+package report
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+)
+
+func parse(t testing.TB, text string) (runs []Run, err error) {
+	t.Helper()
+	documents, err := Documents(strings.NewReader(text))
+	for _, document := range documents {
+		parsed, err := ParseRuns("run", document)
+		if err != nil {
+			return nil, err
+		}
+		runs = append(runs, parsed...)
+	}
+	return runs, err
+}
+
+func mustParse(t *testing.T, text string) []Run {
+	t.Helper()
+	runs, err := parse(t, text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return runs
+}
+
+func written(t *testing.T, page Page, format Format) string {
+	t.Helper()
+	var out strings.Builder
+	if err := page.Write(&out, format); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+const vllmRun = `{"label": null, "model_id": "m", "version": "0.32", "request_rate": "inf", "burstiness": Infinity, "max_concurrency": 8,
+	"completed": 2, "failed": 1, "output_throughput": 1234.56, "mean_ttft_ms": 15.0, "p99_ttft_ms": NaN, "request_goodput": null,
+	"input_lens": [10, 20, 30], "output_lens": [3, 3, 0], "ttfts": [0.01, 0.02, 0], "itls": [[0.004, 0.006], [0.01, 0.01], []], "errors": ["", "", "NaN"]}`
+
+func TestReadsVLLMsResults(t *testing.T) {
+	runs := mustParse(t, "\ufeff"+vllmRun+"\r\n"+vllmRun)
+	if got, want := written(t, RunsPage(runs[:1]), CSV), "Run,Load,OK,Failed,Out tok/s,Mean TTFT ms\nrun,8 at once,2,1,1235,15\n"; got != want || len(runs) != 2 {
+		t.Errorf("got %d runs, and %q", len(runs), got)
+	}
+	if r := runs[0]; len(r.Sample) != 2 || r.Sample[0].TPOT != 5 || r.Quantiles["ttft"][50] != 15 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestBadFilesAreExplained(t *testing.T) {
+	for text, want := range map[string]string{
+		" ":                 "no result",
+		"{\n\"a\": ,}":      "line 2",
+		`{"completed": 1`:   "broken JSON",
+		`{"prompt": "a"}`:   "not a result",
+		`{"completed": []}`: "not a number",
+		`{"kind":"replay","version":2,"completed":1}`: "version is 2",
+		`{"kind":"sweep","version":1,"runs":[]}`:      "no runs",
+	} {
+		if _, err := parse(t, text); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestLabelsStayText(t *testing.T) {
+	page := RunsPage(mustParse(t, strings.Replace(vllmRun, `"label": null`, `"label": "=<script>|\u001b[2J"`, 1)))
+	page.Charts = append(page.Charts, Chart{X: "<script>", Series: []Series{{Points: []Point{{X: 1, Y: 1}, {X: math.NaN()}}, Dots: true}}})
+	for format, c := range map[Format]struct{ want, never string }{
+		HTML: {"=&lt;script&gt;", "<script"}, CSV: {"\n'=<script>", "\n="}, Markdown: {`| =\<script\>\|`, "<script>"}, Text: {"=<script>", "\x1b"},
+	} {
+		if got := written(t, page, format); !strings.Contains(got, c.want) || strings.Contains(got, c.never) {
+			t.Errorf("%s: %.2000s", format, got)
+		}
+	}
+}
+
+func TestCompare(t *testing.T) {
+	run := func(n, failed int, mean, std float64) string {
+		return fmt.Sprintf(`{"completed": %d, "failed": %d, "mean_ttft_ms": %v, "std_ttft_ms": %v}`, n, failed, mean, std)
+	}
+	for _, c := range []struct{ name, before, after, want string }{
+		{"slower", run(101, 0, 100, 10), run(101, 0, 120, 10), "100,120,+20.0,+17.2,+22.8,REGRESSION"},
+		{"faster", run(101, 0, 100, 10), run(101, 0, 80, 10), "better"},
+		{"tolerated", run(9999, 0, 100, 1), run(9999, 0, 104, 1), "+4.0,same"},
+		{"noisy", run(10, 0, 100, 80), run(10, 0, 120, 80), "within noise"},
+		{"one request", run(1, 0, 100, 0), run(1, 0, 200, 0), "too few samples"},
+		{"failing", run(100, 0, 100, 10), run(80, 20, 100, 10), "0,20,,,,REGRESSION"},
+		{"all failing", run(100, 0, 100, 10), run(0, 100, 0, 0), "0,100,,,,REGRESSION"},
+		{"repeats disagree", run(999, 0, 80, 1) + run(999, 0, 120, 1), run(999, 0, 100, 1) + run(999, 0, 140, 1), "within noise"},
+	} {
+		comparison, err := Compare(mustParse(t, c.before), mustParse(t, c.after), 0.05)
+		got := written(t, Page{Tables: []Table{comparison.Table}}, CSV)
+		if err != nil || !strings.Contains(got, c.want) || (comparison.Regressions != nil) != strings.Contains(c.want, "REGRESSION") {
+			t.Errorf("%s: %v, %v\n%s", c.name, comparison.Regressions, err, got)
+		}
+	}
+}
+
+func TestSweepsAreComparedLoadByLoad(t *testing.T) {
+	sweep := func(second int) []Run {
+		return mustParse(t, fmt.Sprintf(`{"kind":"sweep","version":1,"runs":[{"completed":99,"request_rate":1,"mean_ttft_ms":10,"std_ttft_ms":1},
+			{"completed":99,"request_rate":2,"mean_ttft_ms":%d,"std_ttft_ms":1}]}`, second))
+	}
+	if c, err := Compare(sweep(20), sweep(30), 0.05); err != nil || fmt.Sprint(c.Regressions) != "[Mean TTFT ms at 2/s]" {
+		t.Errorf("got %v, %v", c.Regressions, err)
+	}
+}
+
+func FuzzResultFiles(f *testing.F) {
+	f.Add(vllmRun)
+	f.Add(`{"kind":"sweep","version":1,"runs":[{"completed":2,"mean_ttft_ms":1,"std_ttft_ms":0,"quantiles_ms":{"ttft":[1]}}]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		runs, err := parse(t, text)
+		if err != nil || runs == nil {
+			return
+		}
+		var page bytes.Buffer
+		if err := RunsPage(runs).Write(&page, HTML); err != nil || bytes.Contains(page.Bytes(), []byte("<script")) {
+			t.Fatal(err)
+		}
+		if c, _ := Compare(runs, runs, 0); c.Regressions != nil {
+			t.Fatalf("runs regress against themselves: %v", c.Regressions)
+		}
+	})
+}
