@@ -66,6 +66,8 @@ func TestTracesAsPeopleSaveThem(t *testing.T) {
 		"title":      "Export, January\n\n" + strings.ReplaceAll(strings.ToLower(azure), ",", "; ") + ";;\n",
 		"array":      "// traffic\n[" + strings.Replace(mooncake, "\n", ",\n", 1) + "]",
 		"text":       strings.NewReplacer("600", `"600"`, "1200", "1.2e3").Replace(mooncake),
+		"Unix time":  strings.NewReplacer("500", "1700000000.5", "2000", "1700000002").Replace(mooncake),
+		"Unix ms":    "timestamp,input_length,output_length\n1700000000500,600,7\n1700000002000,1200,9",
 		"unsorted":   "timestamp\tinput_tokens\toutput_tokens\n9.5\t1200\t9\n8\t600\t7",
 		"time zones": "timestamp,input_length,output_length\n2024-01-31T10:00:00.5Z,600,7\n2024-01-31T11:00:02+01:00,1200,9",
 	} {

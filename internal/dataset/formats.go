@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -43,10 +45,40 @@ type Item struct {
 // Chat reports whether Body is a chat completion.
 func (i Item) Chat() bool { return i.Body["messages"] != nil }
 
+// Text is the text of the first request, without media. A prompt of token ids is given as it was written.
+func (i Item) Text() string {
+	if i.Turns != nil {
+		return i.System + i.Turns[0]
+	} else if i.Body == nil {
+		return ""
+	}
+	var messages []struct{ Content json.RawMessage }
+	if json.Unmarshal(i.Body["messages"], &messages) != nil {
+		return contentText(i.Body["prompt"])
+	}
+	var text strings.Builder
+	for _, m := range messages {
+		text.WriteString(contentText(m.Content))
+	}
+	return text.String()
+}
+
+func contentText(content json.RawMessage) (text string) {
+	var parts []struct{ Text string }
+	if json.Unmarshal(content, &text) != nil && json.Unmarshal(content, &parts) != nil {
+		return string(content)
+	}
+	var joined strings.Builder
+	for _, part := range parts {
+		joined.WriteString(part.Text)
+	}
+	return text + joined.String()
+}
+
 // TraceOptions say how to read a trace's numbers. A zero field takes the published traces' value.
 type TraceOptions struct {
 	BlockSize int           // tokens for each of hash_ids; 512, as in Mooncake
-	Unit      time.Duration // of a numeric timestamp; milliseconds in Mooncake's format, otherwise seconds
+	Unit      time.Duration // of a numeric timestamp
 }
 
 const mooncakeBlock = 512
@@ -62,16 +94,28 @@ func (f *File) detect(first record, options TraceOptions) error {
 		f.Format, f.read = Prompts, readPrompt
 	case first.names(inputNames...):
 		options.BlockSize = cmp.Or(options.BlockSize, mooncakeBlock)
-		if first.raw != nil && options.BlockSize == mooncakeBlock {
-			options.Unit = cmp.Or(options.Unit, time.Millisecond)
-		}
-		options.Unit = cmp.Or(options.Unit, time.Second)
+		options.Unit = cmp.Or(options.Unit, likelyUnit(first, options.BlockSize))
 		f.Format, f.Timed = Trace, first.names(arrivalNames...)
 		f.read = func(r record) (Item, error) { return readLengths(r, f.Timed, options) }
 	default:
 		return errors.New(`unknown format: a row needs "prompt", "turns", "messages", "body", "conversations" or "input_length"`)
 	}
 	return nil
+}
+
+// likelyUnit knows a Unix time by its size. Other numbers are milliseconds in Mooncake's format, and otherwise seconds.
+func likelyUnit(first record, blockSize int) time.Duration {
+	first.fields = maps.Clone(first.fields)
+	stamp, _ := strconv.ParseFloat(unquote(first.take(arrivalNames...)), 64)
+	for unit := time.Second; unit > 0; unit /= 1000 {
+		if seconds := stamp * unit.Seconds(); seconds > 1e9 && seconds < 4e9 {
+			return unit
+		}
+	}
+	if first.raw != nil && blockSize == mooncakeBlock {
+		return time.Millisecond
+	}
+	return time.Second
 }
 
 func readLengths(r record, timed bool, options TraceOptions) (item Item, err error) {

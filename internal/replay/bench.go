@@ -183,10 +183,7 @@ func (b *Bench) admit(ctx context.Context, item dataset.Item) row {
 func estimate(bytes int) int { return (bytes + 3) / 4 }
 
 func (d *Data) add(r row, o Options, seen map[uint64]bool) {
-	text := string(r.Body["messages"]) + string(r.Body["prompt"])
-	if r.Turns != nil {
-		text = r.System + r.Turns[0]
-	}
+	text := r.Text()
 	if hash := xxh3.HashString(text); text != "" && seen[hash] {
 		d.duplicates[d.Rows] = true
 	} else {

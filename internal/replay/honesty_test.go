@@ -138,6 +138,16 @@ func TestT9_TheFileIsWhatRuns(t *testing.T) {
 	})
 }
 
+func TestWholeRequestsAreReadAsVLLMReadsThem(t *testing.T) {
+	for item, err := range file(t, `{"max_tokens": 5.0, "prompt": "\u00e9a"}
+		{"max_tokens": "5", "messages": [{"content": "é"}, {"content": [{"text": "a"}, {"image_url": {}}]}]}
+		{"max_tokens": 9, "max_completion_tokens": 5, "messages": [{"content": "éa"}, {"content": null}]}`).Items {
+		if length := (row{Item: item}).outputLength(0, Options{}); err != nil || length != 5 || item.Text() != "éa" {
+			t.Errorf("line %d: %d tokens for %q; %v", item.Line, length, item.Text(), err)
+		}
+	}
+}
+
 func TestRefusalsStopTheRunAndSayWhy(t *testing.T) {
 	for _, c := range []struct {
 		status     int

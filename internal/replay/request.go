@@ -5,7 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -135,7 +138,10 @@ func (r row) outputLength(turn int, o Options) int {
 		return length
 	case r.Body != nil:
 		for _, name := range []string{"max_tokens", "max_completion_tokens"} {
-			_ = json.Unmarshal(r.Body[name], &length) // the server judges a wrong one
+			// vLLM also takes 5.0 and "5", and judges any other value itself.
+			if n, err := strconv.ParseFloat(strings.Trim(string(r.Body[name]), `"`), 32); err == nil && n >= 1 && n <= math.MaxInt32 {
+				length = int(n)
+			}
 		}
 		return length
 	case r.answerTokens != nil:

@@ -97,8 +97,8 @@ func (c Chart) SVG() (template.HTML, error) {
 	for i, name := range palette() {
 		pairs = append(pairs, fmt.Sprintf(":#FF00%02X", 16*i), ":var(--"+name+")")
 	}
-	text := svg.String()
-	return template.HTML(strings.NewReplacer(pairs...).Replace(text[strings.Index(text, "<svg"):])), nil // vgsvg has escaped the labels
+	_, element, _ := strings.Cut(svg.String(), "<svg")
+	return template.HTML("<svg" + strings.NewReplacer(pairs...).Replace(element)), nil // vgsvg has escaped the labels
 }
 
 func (c Chart) axes() *plot.Plot {
