@@ -90,7 +90,7 @@ func (g *rig) stop(served <-chan error) {
 		g.Errorf("%d connections were never closed", g.network.Open())
 	}
 	if log := g.log.String(); g.Failed() {
-		g.Logf("the log ends:\n%s", log[max(0, len(log)-1500):])
+		g.Logf("the log ends:\n%s", log[max(0, len(log)-3000):])
 	}
 }
 
