@@ -88,6 +88,7 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 	if queued != nil {
 		start := g.now()
 		err := r.await(queued, 0)
+		r.traceQueue(start)
 		if r.queued += g.now() - start; err != nil {
 			return nil, err
 		}
@@ -99,7 +100,10 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 		return nil, routing.ErrNoReplica
 	}
 	r.begin(a)
-	return a.relay(), nil
+	r.traceAttempt(a)
+	failed := a.relay()
+	r.endAttemptTrace(failed)
+	return failed, nil
 }
 
 // relay sends the request and passes the reply on. It returns nil if the client needs nothing more.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -13,8 +14,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/buffers"
+	"github.com/kvrouter/kvrouter/internal/capture"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
@@ -28,6 +32,11 @@ const farewell = time.Second
 type Options struct {
 	Logger *slog.Logger
 	Dial   func(ctx context.Context, network, address string) (net.Conn, error) // to replicas
+
+	LogRequests bool // log a line for each
+
+	CaptureFile  string // record the shape of the traffic here, for replay and plan
+	CaptureLimit int64  // in bytes; 1 GiB
 }
 
 // Gateway is one running gateway. Its methods are safe for concurrent use.
@@ -43,6 +52,8 @@ type Gateway struct {
 	memory     buffers.Budget
 	records    recordLog
 	metrics    *metrics.Metrics
+	tracer     trace.Tracer    // nil unless traces are sent
+	capture    *capture.Writer // or nil
 
 	hangups http1.Hangups
 	clients http1.Server
@@ -73,10 +84,19 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	if g.metrics, err = metrics.New(g.snapshot); err != nil {
 		return nil, err
 	}
+	if tracers := g.metrics.TracerProvider(); tracers != nil {
+		g.tracer = tracers.Tracer("github.com/kvrouter/kvrouter")
+	}
 	g.clients = http1.Server{Handle: g.handle, Refuse: refuseMalformed, Hangups: &g.hangups, Logger: options.Logger}
 	g.admin = http.Server{ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: http1.MaxHeader}
 	g.alive, g.stop = context.WithCancel(context.Background())
-	if err := g.apply(cfg); err != nil {
+	if options.CaptureFile != "" {
+		g.capture, err = capture.Open(options.CaptureFile, cmp.Or(options.CaptureLimit, capture.DefaultLimit), options.Logger)
+	}
+	if err == nil {
+		err = g.apply(cfg)
+	}
+	if err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
 	g.background.Go(g.keepWatch)
@@ -111,6 +131,7 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 	err := g.clients.Shutdown(ctx)
 	g.dispatcher.close()
 	if err != nil {
+		err = fmt.Errorf("requests were still under way when the time to drain was up: %w", err)
 		last, cancel := context.WithTimeout(context.Background(), farewell)
 		defer cancel()
 		_ = g.clients.Shutdown(last)
@@ -126,7 +147,13 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 		p.retire()
 	}
 	g.hangups.Close()
-	return errors.Join(err, g.metrics.Shutdown(context.Background()))
+	if unsent := g.metrics.Shutdown(context.Background()); unsent != nil {
+		g.options.Logger.Warn("the last telemetry was not sent", "error", unsent)
+	}
+	if g.capture != nil {
+		err = errors.Join(err, g.capture.Close())
+	}
+	return err
 }
 
 func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.anyHealthy() }

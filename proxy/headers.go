@@ -83,6 +83,10 @@ func (r *request) readHeaders() *refusal {
 			if r.tenant == nil {
 				r.keyLines = http1.AppendHeader(r.keyLines, key, value)
 			}
+		case "Traceparent", "Tracestate":
+			if r.trace.server == nil {
+				r.headerLines = http1.AppendHeader(r.headerLines, key, value)
+			}
 		case "Content-Encoding":
 			if !bytes.EqualFold(value, []byte("identity")) {
 				return &refusal{status: http.StatusUnsupportedMediaType, reason: "compressed_body", message: "The gateway takes no compressed bodies."}
@@ -116,7 +120,7 @@ func (r *request) wire(p *replica, method, path string, pieces [][]byte) [][]byt
 	}
 	head := make([]byte, 0, 96+len(p.host)+len(r.headerLines)+len(r.keyLines)+2*len(key))
 	head = append(append(append(append(head, method...), ' '), path...), " HTTP/1.1\r\n"...)
-	head = append(http1.AppendHeader(head, "Host", p.host), r.headerLines...)
+	head = r.trace.appendHeaders(append(http1.AppendHeader(head, "Host", p.host), r.headerLines...))
 	if key != "" {
 		head = append(append(append(head, "Authorization: Bearer "...), key...), "\r\n"...)
 	} else {

@@ -79,6 +79,7 @@ func (r *request) record() {
 	}
 	rec.Record = r.timer.Finish(g.now(), r.outcome, r.usage)
 	g.records.add(&rec)
+	r.journal(&rec)
 
 	slo := r.settings.Routing.SLO
 	g.metrics.Request(rec.labels, metrics.Request{

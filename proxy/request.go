@@ -45,6 +45,7 @@ type request struct {
 	reason     string // of a refusal
 	queued     time.Duration
 	last       *attempt // the latest that was placed
+	trace      requestTrace
 	failover
 
 	mu      sync.Mutex

@@ -46,7 +46,10 @@ func (g *Gateway) handle(x *http1.Exchange) {
 		r.refuse(wrongMethod(route))
 		return
 	}
-	if r.route = route; !route.public && !r.authenticate() {
+	if r.route = route; route.operation != "" {
+		r.startTrace()
+	}
+	if !route.public && !r.authenticate() {
 		r.refuse(wrongKey())
 		return
 	}

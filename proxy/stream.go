@@ -69,6 +69,7 @@ func (a *attempt) batch(produce func() error) error {
 	events := a.timer.Events()
 	if a.events.Store(int64(events)); before == 0 && events > 0 {
 		r.gateway.dispatcher.started(a)
+		r.traceFirstToken(a.now)
 		a.succeeded(false)
 	}
 	if a.heard {

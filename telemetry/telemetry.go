@@ -1,4 +1,5 @@
-// Package telemetry exports OpenTelemetry instruments for Prometheus.
+// Package telemetry exports one set of OpenTelemetry instruments for Prometheus and, as the standard OTEL_* variables ask,
+// sends them and traces over OTLP.
 package telemetry
 
 import (
@@ -6,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -14,7 +16,12 @@ import (
 	exporter "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/metric"
 	sdk "go.opentelemetry.io/otel/sdk/metric"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 )
+
+// lastExport bounds what a dead collector can add to a shutdown.
+const lastExport = 3 * time.Second
 
 // Options configure a Provider.
 type Options struct {
@@ -22,41 +29,77 @@ type Options struct {
 	Producers []sdk.Producer
 }
 
-// Provider owns a set of instruments and their export. It touches no global state.
+// Provider owns a set of instruments and their export. It touches no global state, and never makes its users wait for a collector.
 type Provider struct {
 	meters   *sdk.MeterProvider
+	tracers  *sdktrace.TracerProvider
 	registry *prometheus.Registry
 }
 
 // New returns a Provider that already reports on the Go runtime and the process.
 func New(options Options) (*Provider, error) {
-	registry := prometheus.NewRegistry()
+	ctx, p := context.Background(), &Provider{registry: prometheus.NewRegistry()}
+	process, processErr := describeProcess(ctx)
+	scraped, scrapeErr := p.scrapeReader(options.Producers)
+	metrics, metricsErr := metricExporter(ctx)
+	spans, spansErr := spanExporter(ctx)
+	if err := errors.Join(processErr, scrapeErr, metricsErr, spansErr); err != nil {
+		return nil, fmt.Errorf("cannot set up telemetry: %w", err)
+	}
+	settings := []sdk.Option{sdk.WithResource(process), sdk.WithReader(scraped)}
+	if metrics != nil {
+		var producers []sdk.PeriodicReaderOption
+		for _, producer := range options.Producers {
+			producers = append(producers, sdk.WithProducer(producer))
+		}
+		settings = append(settings, sdk.WithReader(sdk.NewPeriodicReader(metrics, producers...)))
+	}
+	if p.meters = sdk.NewMeterProvider(settings...); spans != nil {
+		p.tracers = sdktrace.NewTracerProvider(sdktrace.WithResource(process), sdktrace.WithBatcher(spans))
+	}
+	return p, nil
+}
+
+func (p *Provider) scrapeReader(producers []sdk.Producer) (sdk.Reader, error) {
 	settings := []exporter.Option{
-		exporter.WithRegisterer(registry),
+		exporter.WithRegisterer(p.registry),
 		exporter.WithTranslationStrategy(otlptranslator.UnderscoreEscapingWithSuffixes),
 		exporter.WithoutScopeInfo(),
 		exporter.WithoutTargetInfo(),
 	}
-	for _, producer := range options.Producers {
+	for _, producer := range producers {
 		settings = append(settings, exporter.WithProducer(producer))
 	}
 	reader, err := exporter.New(settings...)
-	err = errors.Join(err,
-		registry.Register(collectors.NewGoCollector()),
-		registry.Register(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})))
-	if err != nil {
-		return nil, fmt.Errorf("cannot set up metrics: %w", err)
-	}
-	return &Provider{meters: sdk.NewMeterProvider(sdk.WithReader(reader)), registry: registry}, nil
+	return reader, errors.Join(err,
+		p.registry.Register(collectors.NewGoCollector()),
+		p.registry.Register(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})))
 }
 
-// MeterProvider makes instruments that Handler serves.
+// MeterProvider makes instruments.
 func (p *Provider) MeterProvider() metric.MeterProvider { return p.meters }
 
-// Handler serves the metrics in Prometheus's formats.
-func (p *Provider) Handler() http.Handler {
-	return promhttp.HandlerFor(p.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+// TracerProvider makes spans. It is nil unless traces are sent, so that callers can skip their work.
+func (p *Provider) TracerProvider() trace.TracerProvider {
+	if p.tracers == nil {
+		return nil
+	}
+	return p.tracers
 }
 
-// Shutdown ends the export.
-func (p *Provider) Shutdown(ctx context.Context) error { return p.meters.Shutdown(ctx) }
+// Handler serves the metrics in Prometheus's formats. Exemplars need OpenMetrics or protobuf.
+func (p *Provider) Handler() http.Handler {
+	return promhttp.HandlerFor(p.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, EnableOpenMetrics: true})
+}
+
+// Shutdown sends what is left, for at most three seconds, and ends the export.
+func (p *Provider) Shutdown(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, lastExport)
+	defer cancel()
+	if p.tracers == nil {
+		return p.meters.Shutdown(ctx)
+	}
+	traces := make(chan error, 1)
+	go func() { traces <- p.tracers.Shutdown(ctx) }()
+	return errors.Join(p.meters.Shutdown(ctx), <-traces)
+}

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/capture"
 	"github.com/kvrouter/kvrouter/internal/reload"
 	"github.com/kvrouter/kvrouter/internal/resources"
 	"github.com/kvrouter/kvrouter/proxy"
@@ -37,7 +40,10 @@ func (f *configFlags) load() (config.Config, error) { return config.Load(f.path,
 
 func serveCommand() *cobra.Command {
 	var flags configFlags
+	var options proxy.Options
 	var profiles bool
+	var logFormat string
+	var captureMiB uint32
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the gateway in front of vLLM replicas",
@@ -49,10 +55,18 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
   router serve --config router.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			if cmd.Flags().Changed("capture-mib") && (options.CaptureFile == "" || captureMiB == 0) {
+				return usageError(errors.New("--capture-mib needs --capture, and a size above 0"))
+			}
+			logger, err := newLogger(cmd.ErrOrStderr(), logFormat)
+			if err != nil {
+				return err
+			}
+			options.Logger, options.CaptureLimit = logger, int64(captureMiB)<<20
+			otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Warn("telemetry was not sent", "error", err) }))
 			resources.LimitMemory(logger)
 			go resources.ScaleThreads(cmd.Context())
-			return serve(cmd.Context(), logger, flags.path, func() (config.Config, error) {
+			return serve(cmd.Context(), options, flags.path, func() (config.Config, error) {
 				cfg, err := flags.load()
 				cfg.Admin.Pprof = cfg.Admin.Pprof || profiles
 				return cfg, err
@@ -61,10 +75,25 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
 	}
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&profiles, "pprof", false, "serve Go profiles at /debug/pprof/ on the admin port")
+	cmd.Flags().StringVar(&logFormat, "log-format", "text", "`FORMAT` of the log: text or json")
+	cmd.Flags().BoolVar(&options.LogRequests, "log-requests", false, "log a line for each request, with no prompt or key")
+	cmd.Flags().StringVar(&options.CaptureFile, "capture", "", "record arrivals, lengths and prefix hashes in `FILE`, for replay and plan")
+	cmd.Flags().Uint32Var(&captureMiB, "capture-mib", capture.DefaultLimit>>20, "stop the capture when its file has `N` MiB")
 	return cmd
 }
 
-func serve(ctx context.Context, logger *slog.Logger, path string, load func() (config.Config, error)) error {
+func newLogger(out io.Writer, format string) (*slog.Logger, error) {
+	switch format {
+	case "text":
+		return slog.New(slog.NewTextHandler(out, nil)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(out, nil)), nil
+	}
+	return nil, usageError(fmt.Errorf("--log-format is %q; use text or json", format))
+}
+
+func serve(ctx context.Context, options proxy.Options, path string, load func() (config.Config, error)) error {
+	logger := options.Logger
 	changes, stopWatching := reload.Watch(path, logger)
 	defer stopWatching()
 	cfg, err := load()
@@ -81,9 +110,9 @@ func serve(ctx context.Context, logger *slog.Logger, path string, load func() (c
 		return fmt.Errorf("%w (choose another address with --admin-listen)", err)
 	}
 	defer admin.Close()
-	gateway, err := proxy.New(cfg, proxy.Options{Logger: logger})
+	gateway, err := proxy.New(cfg, options)
 	if err != nil {
-		return err
+		return usageError(err)
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- gateway.Serve(clients, admin) }()
@@ -101,10 +130,7 @@ func serve(ctx context.Context, logger *slog.Logger, path string, load func() (c
 			return errors.Join(err, gateway.Shutdown(context.Background()))
 		case <-ctx.Done():
 			logger.Info("shutting down once the requests under way have finished")
-			if err := gateway.Shutdown(context.Background()); err != nil {
-				return fmt.Errorf("requests were still under way after timeouts.drain: %w", err)
-			}
-			return nil
+			return gateway.Shutdown(context.Background())
 		}
 	}
 }
