@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"crypto/rand"
 	"fmt"
 	"strconv"
@@ -13,8 +14,10 @@ import (
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 )
 
-// trialWait bounds how long a suspect waits for its turn.
-const trialWait = 5 * time.Second
+const (
+	trialWait  = 5 * time.Second       // the longest that a suspect waits for its turn
+	lastBreath = 50 * time.Millisecond // a process that is dying may yet pass one probe
+)
 
 // trial is a suspect's turn: no other copy of its prompt runs, and no other suspect starts on its replica.
 // A replica that dies then has one suspect, not several.
@@ -101,7 +104,9 @@ func (r *request) investigate(a *attempt, f *failure) (died bool) {
 		Request: r.id, Blocks: r.body.Blocks, Cached: a.placement.CachedBlocks,
 		Starting: a.timer.Events() == 0 && (r.body.Stream || g.now()-a.sent < a.prefillTime()),
 	}
-	if f.reason == broken || f.reason == replicaError {
+	dying := f.reason == broken || bytes.Contains(f.body, []byte("Engine"))
+	if (dying || f.reason == replicaError) && g.probe(a.replica) && dying && witness.Starting {
+		time.Sleep(lastBreath)
 		g.probe(a.replica)
 	}
 	death, died := g.dispatcher.deathDuring(a)

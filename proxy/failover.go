@@ -46,6 +46,7 @@ const (
 type failure struct {
 	reason reason
 	err    error
+	of     *attempt
 
 	status int      // of the replica's own error or cut answer,
 	body   []byte   // which this holds
@@ -69,6 +70,7 @@ type fault struct {
 type failover struct {
 	history    []attemptRecord
 	failure    *failure // the latest
+	cut        *failure // an answer that ended at a context limit, which stands if no replica adds to it
 	failures   int      // that count against failover.attempts
 	faults     []fault
 	avoid      []string // each failure's replica
@@ -143,6 +145,7 @@ func (r *request) begin(a *attempt) {
 // succeeded notes that a's replica has given output, or the whole answer.
 func (a *attempt) succeeded(whole bool) {
 	r := a.request
+	r.cut = nil
 	a.exonerate(whole)
 	r.settleRetry(true)
 	if r.faults = slices.DeleteFunc(r.faults, func(f fault) bool { return f.replica == a.replica }); len(r.faults) > 0 {
@@ -162,6 +165,9 @@ func (r *request) settleRetry(succeeded bool) {
 func (r *request) recoverFrom(a *attempt, f *failure) (again bool) {
 	r.settleRetry(false)
 	r.failure, r.avoid, r.history[len(r.history)-1].Failure = f, append(r.avoid, a.replica.id), f.reason
+	if f.of = a; f.ending != nil || f.status == http.StatusOK {
+		r.cut = f
+	}
 	err := r.clearRetry(a, f)
 	if err == nil && r.transcript.Finishes >= r.body.Sequences && (r.hideUsage || r.transcript.Usage) {
 		err = errEnough
@@ -239,8 +245,10 @@ func (r *request) giveUp(err error) {
 		r.outcome = timing.Cancelled
 	case r.transcript.Finishes > 0 && r.transcript.Finishes >= r.body.Sequences:
 		r.last.conclude([]byte(doneEvent)) // the answer is whole; at most its usage is missing
-	case f != nil && f.ending != nil:
-		r.last.conclude(f.ending...)
+	case r.cut != nil && r.cut.ending != nil:
+		r.cut.of.conclude(r.cut.ending...)
+	case r.cut != nil:
+		r.passOn(r.cut)
 	case cause != nil:
 		r.refuse(r.unplaced(cause))
 	case f == nil || f.reason == unreachable && !r.client.Begun():
@@ -254,12 +262,15 @@ func (r *request) giveUp(err error) {
 
 // passOn gives the client the last replica's own error, or its cut answer.
 func (r *request) passOn(f *failure) {
-	if r.outcome = outcomeOf(f.status); r.last.streaming {
-		_ = r.client.Stream(r.last.head, append(sse.Event(f.body), doneEvent...), true)
+	if r.outcome = outcomeOf(f.status); f.reason == busy {
+		r.outcome = timing.Rejected
+	}
+	if f.of.streaming {
+		_ = r.client.Stream(f.of.head, append(sse.Event(f.body), doneEvent...), true)
 		return
 	}
 	r.usage = sse.Parse(f.body).Usage
-	_ = r.client.Reply(r.last.head, f.body)
+	_ = r.client.Reply(f.of.head, f.body)
 }
 
 // lostWith explains a failure that could not be made good. It names no address, as a network error would.
@@ -273,7 +284,7 @@ func (r *request) lostWith(f *failure, obstacle error) *refusal {
 	case f.reason == broken || f.reason == unreachable:
 		what = "its connection or its stream broke off"
 	}
-	message := fmt.Sprintf("Replica %s failed (%s).", r.last.replica.id, what)
+	message := fmt.Sprintf("Replica %s failed (%s).", f.of.replica.id, what)
 	if !errors.Is(obstacle, f) {
 		message += fmt.Sprintf(" No other could take over: %v.", obstacle)
 	}

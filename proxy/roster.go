@@ -95,8 +95,7 @@ func (d *dispatcher) inform(now time.Duration, p *replica, before fleet.Report) 
 	if report.ModelsChanged || report.Cache != before.Cache {
 		d.router.Upsert(now, p.description())
 	}
-	// Without a start time in its metrics, a replica that has been dead is the only sign of a restart.
-	if report.Restarted || before.Health == fleet.Dead && report.Health == fleet.Alive && !report.Load.Progress.Known {
+	if report.Restarted {
 		d.router.Restarted(now, p.id)
 	}
 	if load := &report.Load; !report.ProbeOnly {

@@ -17,7 +17,7 @@ const (
 
 	// How long a request may be silent on a replica that is dead, or that does not answer probes.
 	// One that keeps flowing is left alone: a server that is shutting down closes its port first.
-	deadSilence         = time.Second
+	deadSilence         = 1500 * time.Millisecond // long enough for the next probe to overturn a wrong one
 	unresponsiveSilence = 5 * time.Second
 
 	scrapeLag    = 2 * time.Second // before progress shows in a replica's counters
@@ -127,7 +127,7 @@ func (a *attempt) overdue(now time.Duration) error {
 	switch {
 	case a.lingering.Load() && silence > tick:
 		return errEnough
-	case p.verdict == health.Dead && silence > deadSilence,
+	case p.verdict == health.Dead && min(silence, now-p.diedAt) > deadSilence,
 		p.verdict == health.Unresponsive && silence > unresponsiveSilence,
 		p.verdict == health.Stuck && p.state != routing.Healthy && silence > deadSilence && now-p.tracker.LastProgress() > deadSilence:
 		return errLost

@@ -70,9 +70,9 @@ func spanExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 
 // describeProcess names this process, unless OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES do.
 // The instance keeps the series of several routers apart.
-func describeProcess(ctx context.Context) (*resource.Resource, error) {
+func describeProcess(ctx context.Context, service string) (*resource.Resource, error) {
 	host, _ := os.Hostname()
 	return resource.New(ctx,
-		resource.WithAttributes(attribute.String("service.name", "kvrouter"), attribute.String("service.instance.id", fmt.Sprint(host, "-", os.Getpid()))),
+		resource.WithAttributes(attribute.String("service.name", service), attribute.String("service.instance.id", fmt.Sprint(host, "-", os.Getpid()))),
 		resource.WithTelemetrySDK(), resource.WithFromEnv())
 }

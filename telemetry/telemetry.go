@@ -3,6 +3,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ const lastExport = 3 * time.Second
 
 // Options configure a Provider.
 type Options struct {
+	// Service is the service.name unless OTEL_SERVICE_NAME gives one. The default is "kvrouter".
+	Service string
 	// Producers add metrics that are aggregated outside the SDK.
 	Producers []sdk.Producer
 }
@@ -39,7 +42,7 @@ type Provider struct {
 // New returns a Provider that already reports on the Go runtime and the process.
 func New(options Options) (*Provider, error) {
 	ctx, p := context.Background(), &Provider{registry: prometheus.NewRegistry()}
-	process, processErr := describeProcess(ctx)
+	process, processErr := describeProcess(ctx, cmp.Or(options.Service, "kvrouter"))
 	scraped, scrapeErr := p.scrapeReader(options.Producers)
 	metrics, metricsErr := metricExporter(ctx)
 	spans, spansErr := spanExporter(ctx)

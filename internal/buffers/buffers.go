@@ -36,6 +36,7 @@ type Buffer struct {
 func (b *Budget) New() Buffer { return Buffer{budget: b} }
 
 // Reserve makes room for size bytes in all, and reports whether the budget allowed it.
+// No buffer gets more than half of what is left, so that large bodies cannot shut out small ones.
 // A buffer that is the only one on loan is always allowed, so that no legal body is refused for good.
 func (b *Buffer) Reserve(size int) bool {
 	if size <= cap(b.Bytes) {
@@ -43,7 +44,7 @@ func (b *Buffer) Reserve(size int) bool {
 	}
 	_, rounded := class(size)
 	others := b.budget.used.Load() - int64(cap(b.Bytes))
-	if others > 0 && others+int64(rounded) > b.budget.limit.Load() {
+	if others > 0 && others+2*int64(rounded) > b.budget.limit.Load() {
 		return false
 	}
 	b.grow(size)

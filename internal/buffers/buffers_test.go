@@ -41,3 +41,15 @@ func TestBudget(t *testing.T) {
 		t.Errorf("%d bytes are still on loan", budget.Used())
 	}
 }
+
+func TestLargeBodiesLeaveRoomForSmallOnes(t *testing.T) {
+	var budget Budget
+	budget.SetLimit(1 << 20)
+	large := 0
+	for new(budget.New()).Reserve(256 << 10) {
+		large++
+	}
+	if small := budget.New(); large != 3 || !small.Reserve(64<<10) {
+		t.Errorf("%d large bodies were taken, and %d bytes", large, budget.Used())
+	}
+}
