@@ -58,6 +58,7 @@ func rootCommand() *cobra.Command {
 		resumeCommand(),
 		quarantineCommand(),
 		simCommand(),
+		demoCommand(),
 		replayCommand(),
 		calibrateCommand(),
 		planCommand(),

@@ -91,7 +91,7 @@ func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
 	if err != nil {
 		return h, err
 	}
-	for name, sum := range map[string]*int{"go_goroutines": &h.Goroutines, "router_queue_requests": &h.Queued} {
+	for name, sum := range map[string]*int{"go_goroutines": &h.Goroutines, "router_queue_length": &h.Queued} {
 		if families[name] == nil {
 			return h, errors.New("router's /metrics lacks " + name)
 		}
