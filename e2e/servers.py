@@ -1,0 +1,139 @@
+"""Starts and stops the servers of the end-to-end checks, all on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SERVED_NAME = "smol"
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise SystemExit(f"FAILED: {complaint}")
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def get(url: str) -> str:
+    with urllib.request.urlopen(url, timeout=30) as reply:
+        return str(reply.read().decode())
+
+
+def post(url: str, body: Mapping[str, object]) -> Any:
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    with urllib.request.urlopen(request, timeout=600) as reply:
+        return json.load(reply)
+
+
+def metric(url: str, name: str) -> float:
+    """Sums the series of one name at url's /metrics."""
+    lines = get(url + "/metrics").splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith((name + "{", name + " ")))
+
+
+class Server:
+    """A command in a process group of its own, started at once."""
+
+    def __init__(
+        self, command: Sequence[str | Path], url: str, log: Path, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.command, self.url, self.log, self.env = command, url, log, env
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self.env, start_new_session=True)
+
+    def wait(self, path: str = "/health") -> None:
+        deadline = time.monotonic() + 600
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                get(self.url + path)
+                return
+            time.sleep(0.2)
+        require(False, f"{self.command[0]} did not start:\n{self.log.read_text()[-4000:]}")
+
+    def kill(self) -> None:
+        """Sends SIGKILL to every process of the group."""
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+@dataclass
+class Gateway:
+    url: str
+    admin: str
+
+    def replicas(self) -> list[dict[str, Any]]:
+        return list(json.loads(get(self.admin + "/api/replicas")))
+
+    def wait(self) -> None:
+        """Waits until every replica is healthy."""
+        deadline = time.monotonic() + 60
+        while not all(r["state"] == "healthy" and r["kv_tokens"] for r in self.replicas()):
+            require(time.monotonic() < deadline, f"the replicas are not healthy: {self.replicas()}")
+            time.sleep(0.2)
+
+
+@dataclass
+class Lab:
+    """Starts servers, and kills those that remain when cleanup closes."""
+
+    router: Path
+    folder: Path
+    cleanup: contextlib.ExitStack
+
+    def start(self, command: Sequence[str | Path], address: str, env: Mapping[str, str] | None = None) -> Server:
+        server = Server(command, f"http://{address}", self.folder / f"{address.split(':')[1]}.log", env)
+        self.cleanup.callback(server.kill)
+        return server
+
+    def vllm(self, slot: int, *flags: str) -> Server:
+        """Starts a replica on one core, without waiting for it."""
+        address, cores = free_address(), sorted(os.sched_getaffinity(0))
+        env = os.environ | {
+            "VLLM_NO_USAGE_STATS": "1",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "VLLM_CPU_KVCACHE_SPACE": "1",
+            "VLLM_CPU_OMP_THREADS_BIND": str(cores[slot % len(cores)]),
+            "PYTHONDONTWRITEBYTECODE": "",  # three processes import PyTorch at every start
+        }
+        command: list[str | Path] = [Path(sys.executable).with_name("vllm"), "serve", MODEL]
+        command += ["--served-model-name", SERVED_NAME, "--host", "127.0.0.1", "--port", address.split(":")[1]]
+        command += ["--dtype", "bfloat16", "--enforce-eager", "--enable-prompt-tokens-details", *flags]
+        return self.start(command, address, env)
+
+    @contextlib.contextmanager
+    def gateway(self, replicas: Sequence[Server]) -> Iterator[Gateway]:
+        """Runs router serve with its default settings."""
+        client, admin = free_address(), free_address()
+        for replica in replicas:
+            replica.wait()
+        backends = [f"--backend={replica.url}" for replica in replicas]
+        server = self.start([self.router, "serve", "--listen", client, "--admin-listen", admin, *backends], admin)
+        server.wait("/readyz")
+        gateway = Gateway(f"http://{client}", server.url)
+        gateway.wait()
+        try:
+            yield gateway
+        except BaseException:
+            print(f"The gateway's log ends:\n{server.log.read_text()[-3000:]}")
+            raise
+        finally:
+            server.kill()
