@@ -24,6 +24,7 @@ const (
 	faultEvery  = 2 * time.Second
 	faultLasts  = 5 * time.Second
 	stall       = 3 * time.Second
+	idleLimit   = 6 * time.Second // by then, idle connections are closed
 	settleLimit = 45 * time.Second
 )
 
@@ -64,6 +65,11 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	defer gateway.Stop()
 	var before rig.Holdings
 	if name == rig.Router {
+		// What router opens at its first request and keeps for good belongs to its start.
+		if _, err := newRequest(p.seed, p.requests).try(ctx, rig.NewClient(), gateway.URL, fleet[0]); err != nil {
+			return nil, err
+		}
+		rig.Wait(ctx, time.Now().Add(idleLimit))
 		if before, err = atRest(ctx, gateway); err != nil {
 			return nil, err
 		}
@@ -84,6 +90,9 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	for _, example := range tally.examples {
 		rig.Note("  %s", example)
 	}
+	if tally.lag > time.Second {
+		rig.Note("  The machine could not keep up: a request was sent %.1f s late. Lower -rate.", tally.lag.Seconds())
+	}
 	row := []string{name}
 	for _, n := range []int{p.requests, faults.injected, faults.reloads, tally.count[correct], tally.count[left], tally.count[failed], tally.count[corrupted]} {
 		row = append(row, strconv.Itoa(n))
@@ -92,11 +101,20 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	if name != rig.Router {
 		return row, nil
 	}
-	err = settle(ctx, gateway, before)
+	err = errors.Join(settle(ctx, gateway, before), noteRecoveries(ctx, gateway))
 	if lost := tally.count[failed] + tally.count[corrupted]; lost > 0 {
 		err = errors.Join(err, fmt.Errorf("router lost %d requests; its log ends:\n%s", lost, gateway.Log()))
 	}
 	return row, err
+}
+
+// noteRecoveries shows that the faults and the reloads reached router.
+func noteRecoveries(ctx context.Context, gateway *rig.Gateway) error {
+	m, err := gateway.Metrics(ctx)
+	if err == nil {
+		rig.Note("  router counted %.0f retries, %.0f resumed streams and %.0f reloads", m["router_retries_total"], m["router_resumes_total"], m["router_reloads_total"])
+	}
+	return err
 }
 
 // atRest returns the most that an idle router holds, since its probes come and go.

@@ -33,6 +33,7 @@ type tally struct {
 	count    [verdicts]int
 	examples []string
 	longest  time.Duration
+	lag      time.Duration // the most that a request was sent late
 }
 
 // send offers the requests at a steady rate, whatever becomes of them. The oracle knows each right answer.
@@ -42,13 +43,17 @@ func (p plan) send(ctx context.Context, url string, oracle *replica.Replica) (t 
 	var mu sync.Mutex
 	var open sync.WaitGroup
 	start := time.Now()
-	for i := 0; i < p.requests && rig.Wait(ctx, start.Add(time.Duration(i)*time.Second/time.Duration(p.rate))); i++ {
+	for i := range p.requests {
+		due := start.Add(time.Duration(i) * time.Second / time.Duration(p.rate))
+		if !rig.Wait(ctx, due) {
+			break
+		}
 		open.Go(func() {
 			sent := time.Now()
 			verdict, err := newRequest(p.seed, i).try(ctx, client, url, oracle)
 			mu.Lock()
 			defer mu.Unlock()
-			t.longest = max(t.longest, time.Since(sent))
+			t.longest, t.lag = max(t.longest, time.Since(sent)), max(t.lag, sent.Sub(due))
 			if t.count[verdict]++; err != nil && t.count[verdict] <= mostExamples {
 				t.examples = append(t.examples, fmt.Sprintf("request %d, sent at %.2f s: %v", i, sent.Sub(start).Seconds(), err))
 			}

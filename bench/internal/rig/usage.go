@@ -83,21 +83,33 @@ func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
 		h.InFlight += r.InFlight
 	}
 
-	if body, err = get(ctx, "http://"+g.admin+"/metrics"); err != nil {
-		return h, err
-	}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(body))
+	metrics, err := g.Metrics(ctx)
 	if err != nil {
 		return h, err
 	}
-	for name, sum := range map[string]*int{"go_goroutines": &h.Goroutines, "router_queue_length": &h.Queued} {
-		if families[name] == nil {
+	for name, count := range map[string]*int{"go_goroutines": &h.Goroutines, "router_queue_length": &h.Queued} {
+		value, ok := metrics[name]
+		if !ok {
 			return h, errors.New("router's /metrics lacks " + name)
 		}
-		for _, series := range families[name].GetMetric() {
-			*sum += int(series.GetGauge().GetValue())
-		}
+		*count = int(value)
 	}
 	return h, nil
+}
+
+// Metrics returns router's gauges and counters, each summed over its labels.
+func (g *Gateway) Metrics(ctx context.Context) (map[string]float64, error) {
+	page, err := get(ctx, "http://"+g.admin+"/metrics")
+	if err != nil {
+		return nil, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(page))
+	sums := map[string]float64{}
+	for name, family := range families {
+		for _, series := range family.GetMetric() {
+			sums[name] += series.GetGauge().GetValue() + series.GetCounter().GetValue()
+		}
+	}
+	return sums, err
 }
