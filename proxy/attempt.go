@@ -97,7 +97,7 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 		}
 	}
 	if r.exhausted(a.replica) {
-		return nil, routing.ErrNoReplica
+		return nil, errAllTried
 	}
 	r.begin(a)
 	r.traceAttempt(a)

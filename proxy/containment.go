@@ -53,11 +53,11 @@ func (r *request) enter(name string) (release func()) {
 
 // screen applies what containment knows of the prompt to its next attempt.
 func (r *request) screen(a *attempt) *refusal {
-	g, blocks := r.gateway, r.body.Blocks
-	action, entry := g.ward.Check(g.now(), blocks)
+	g := r.gateway
+	action, entry := g.ward.Check(g.now(), r.prompt)
 	if action == quarantine.Trial {
-		release := r.enter("prompt " + strconv.FormatUint(blocks[len(blocks)-1].Hash, 16))
-		if action, entry = g.ward.Check(g.now(), blocks); action == quarantine.Trial {
+		release := r.enter("prompt " + strconv.FormatUint(r.prompt.Fingerprint, 16))
+		if action, entry = g.ward.Check(g.now(), r.prompt); action == quarantine.Trial {
 			a.trial.prompt = release
 		} else {
 			release()
@@ -87,30 +87,28 @@ func (a *attempt) awaitTrial() error {
 }
 
 // prefillTime is a generous guess at how long after it is sent a has its first token.
-func (a *attempt) prefillTime() time.Duration { return 2*a.placement.PredictedTTFT + time.Second }
+func (a *attempt) prefillTime() time.Duration { return 2*a.placement.PredictedTTFT + quarantine.Settle }
 
 func freshSalt() inspect.Edit { return inspect.Set(inspect.CacheSalt, jsonscan.Quote(rand.Text())) }
 
 // exonerate notes that a's replica has lived through its prefill, or through all of it.
 func (a *attempt) exonerate(whole bool) {
-	a.request.gateway.ward.Survived(a.request.body.Blocks, a.placement.CachedBlocks, whole)
+	a.request.gateway.ward.Survived(a.request.prompt, a.placement.CachedBlocks, whole)
 	a.trial.end()
 }
 
 // investigate finds out whether a's replica has died, and if so gives evidence. It may take quarantine.Settle.
 func (r *request) investigate(a *attempt, f *failure) (died bool) {
 	g := r.gateway
-	witness := quarantine.Witness{
-		Request: r.id, Blocks: r.body.Blocks, Cached: a.placement.CachedBlocks,
-		Starting: a.timer.Events() == 0 && (r.body.Stream || g.now()-a.sent < a.prefillTime()),
-	}
+	witness := quarantine.Witness{Prompt: r.prompt, Request: r.id, Sent: a.sent, Cached: a.placement.CachedBlocks, Silent: a.timer.Events() == 0}
+	witness.Starting = witness.Silent && (r.body.Stream || g.now()-a.sent < a.prefillTime())
 	dying := f.reason == broken || bytes.Contains(f.body, []byte("Engine"))
 	if (dying || f.reason == replicaError) && g.probe(a.replica) && dying && witness.Starting {
 		time.Sleep(lastBreath)
 		g.probe(a.replica)
 	}
 	death, died := g.dispatcher.deathDuring(a)
-	if !g.ward.Report(death, witness) {
+	if a.sent == 0 || !g.ward.Report(death, witness) {
 		return died
 	}
 	for _, p := range g.dispatcher.neighbours(a.replica) {

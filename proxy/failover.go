@@ -13,6 +13,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/resume"
 	"github.com/kvrouter/kvrouter/internal/sse"
+	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -41,6 +42,8 @@ const (
 	budgetPoll = 50 * time.Millisecond
 	budgetWait = 5 * time.Second
 )
+
+var errAllTried = errors.New("every replica that could serve it has been tried")
 
 // failure is a failed attempt, with what the client gets if no other follows.
 type failure struct {
@@ -251,7 +254,7 @@ func (r *request) giveUp(err error) {
 		r.passOn(r.cut)
 	case cause != nil:
 		r.refuse(r.unplaced(cause))
-	case f == nil || f.reason == unreachable && !r.client.Begun():
+	case f == nil || !r.client.Begun() && (f.reason == unreachable || errors.Is(err, routing.ErrNoReplica)):
 		r.refuse(r.unplaced(err))
 	case f.body != nil && !r.client.Begun():
 		r.passOn(f)

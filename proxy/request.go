@@ -11,6 +11,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/resume"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/routing"
@@ -33,6 +34,7 @@ type request struct {
 	headerLines, keyLines []byte
 	raw                   buffers.Buffer
 	body                  inspect.Request
+	prompt                quarantine.Prompt
 	model                 string         // behind any alias
 	edits                 []inspect.Edit // for every attempt
 	hideUsage             bool
@@ -96,6 +98,7 @@ func (r *request) read() *refusal {
 	if r.model = r.settings.Aliases.Resolve(r.body.Model); r.model != r.body.Model {
 		r.edits = append(r.edits, inspect.Set(inspect.Model, jsonscan.Quote(r.model)))
 	}
+	r.prompt = quarantine.Prompt{Fingerprint: r.body.Scope(r.model, r.body.Value(inspect.CacheSalt)), Blocks: r.body.Blocks}
 	if edit, needed := r.body.AskUsage(); needed {
 		r.edits, r.hideUsage = append(r.edits, edit), true
 	}

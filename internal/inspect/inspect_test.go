@@ -21,6 +21,7 @@ func parse(t *testing.T, body string) *Request {
 	if err != nil {
 		t.Fatalf("%s: %v", body, err)
 	}
+	r.Scope(r.Model, r.Value(CacheSalt))
 	return &r
 }
 

@@ -19,7 +19,7 @@ const (
 	seed = 0x6b76726f75746572
 )
 
-// piece is a block on its own. Chaining has to wait, since the model and the tools may follow the messages.
+// piece is a block on its own. Chaining has to wait, since the tools may follow the messages.
 type piece struct {
 	hash uint64
 	size int
@@ -181,10 +181,10 @@ func (p *promptReader) readPrompt() (tokens int) {
 	return tokens
 }
 
-// finish chains the pieces, after all else that shapes the rendered prompt or separates caches.
+// finish chains the pieces, after all else that shapes the rendered prompt.
 func (p *promptReader) finish(r *Request) Prompt {
-	chain := mix(seed, xxh3.HashString(r.Model))
-	for _, field := range [...]Field{CacheSalt, chatTemplate, chatTemplateArguments, reasoningEffort, addSpecialTokens} {
+	chain := uint64(seed)
+	for _, field := range [...]Field{chatTemplate, chatTemplateArguments, reasoningEffort, addSpecialTokens} {
 		if value := r.Value(field); value != nil {
 			chain = mix(chain+uint64(field), xxh3.Hash(value))
 		}
@@ -203,4 +203,18 @@ func (p *promptReader) finish(r *Request) Prompt {
 		}
 	}
 	return p.Prompt
+}
+
+// Scope makes the blocks those of one model and one cache_salt, which may be nil. Call it once.
+// It returns a fingerprint of the model and the whole prompt that is the same under any salt.
+func (p *Prompt) Scope(model string, salt []byte) (fingerprint uint64) {
+	if len(p.Blocks) == 0 {
+		return 0
+	}
+	name := xxh3.HashString(model)
+	fingerprint, key := mix(name, p.Blocks[len(p.Blocks)-1].Hash), mix(name, xxh3.Hash(salt))
+	for i := range p.Blocks {
+		p.Blocks[i].Hash ^= key
+	}
+	return fingerprint
 }

@@ -28,6 +28,12 @@ const (
 
 const maxEntries = 1024
 
+// Prompt identifies a request. One without blocks is never contained.
+type Prompt struct {
+	Fingerprint uint64 // of the model and the whole prompt, under any cache_salt
+	Blocks      []routing.Block
+}
+
 // Entry is a contained prompt or prefix.
 type Entry struct {
 	ID       string
@@ -36,8 +42,8 @@ type Entry struct {
 	Replicas []string
 	Until    time.Duration
 
-	hash  uint64
-	depth int // in blocks
+	hash  uint64 // a fingerprint, or that of a prefix's last block
+	depth int    // of a prefix, in blocks
 }
 
 // Ward keeps the evidence and the entries. It is safe for concurrent use, and costs one atomic read while it has neither.
@@ -60,32 +66,28 @@ func (w *Ward) SetTerm(term time.Duration) {
 	}
 }
 
-// Check says what to do with a request. An Entry comes with Salt and Refuse.
-func (w *Ward) Check(now time.Duration, blocks []routing.Block) (Action, Entry) {
-	if !w.active.Load() || len(blocks) == 0 {
+// Check says what to do with a request. An Entry comes with Refuse.
+func (w *Ward) Check(now time.Duration, p Prompt) (Action, Entry) {
+	if !w.active.Load() || len(p.Blocks) == 0 {
 		return Allow, Entry{}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.expire(now)
-	var found Entry
+	salted := false
 	for _, e := range w.entries {
-		if e.depth > len(blocks) || blocks[e.depth-1].Hash != e.hash {
-			continue
-		}
-		if e.Action == Refuse && e.depth == len(blocks) {
+		if e.Action == Refuse && e.hash == p.Fingerprint {
 			return Refuse, e
 		}
-		if e.Action == Salt {
-			found = e
-		}
+		salted = salted || e.Action == Salt && e.depth <= len(p.Blocks) && p.Blocks[e.depth-1].Hash == e.hash
 	}
-	for _, d := range w.deaths {
-		if s := d.suspects[fingerprint(blocks)]; s != nil && s.starting {
-			return Trial, Entry{}
-		}
+	switch {
+	case slices.ContainsFunc(w.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].starting }):
+		return Trial, Entry{}
+	case salted || w.mustAvoidHit(now, p):
+		return Salt, Entry{}
 	}
-	return found.Action, found
+	return Allow, Entry{}
 }
 
 // Entries lists what is contained.
@@ -108,20 +110,19 @@ func (w *Ward) Clear(id string) int {
 func (w *Ward) expire(now time.Duration) {
 	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool { return now >= e.Until })
 	w.deaths = slices.DeleteFunc(w.deaths, func(d *Death) bool {
-		return now >= d.at+w.term || len(d.suspects)+len(d.hits) == 0 && now > d.at+reportsWithin
+		return now >= d.at+w.term || len(d.suspects)+len(d.hits) == 0 && now > d.at+unrest
 	})
 	w.active.Store(len(w.entries)+len(w.deaths) > 0)
 }
 
-func (w *Ward) contain(now time.Duration, action Action, request string, blocks []routing.Block, deaths []*Death) Entry {
-	hash := fingerprint(blocks)
-	e := Entry{ID: fmt.Sprintf("%s-%016x", action, hash), Action: action, Request: request, Until: now + w.term, hash: hash, depth: len(blocks)}
+// contain makes an entry of e, which explains these deaths.
+func (w *Ward) contain(now time.Duration, e Entry, deaths []*Death) Entry {
+	e.ID, e.Until = fmt.Sprintf("%s-%016x", e.Action, e.hash), now+w.term
 	for _, d := range deaths {
-		e.Replicas = append(e.Replicas, d.replica)
+		e.Replicas, d.explained, d.hits = append(e.Replicas, d.replica), true, nil
+		clear(d.suspects)
 	}
 	w.entries = slices.DeleteFunc(w.entries, func(old Entry) bool { return old.ID == e.ID })
 	w.entries = append(w.entries[max(0, len(w.entries)+1-maxEntries):], e)
 	return e
 }
-
-func fingerprint(blocks []routing.Block) uint64 { return blocks[len(blocks)-1].Hash }

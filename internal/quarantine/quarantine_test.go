@@ -9,18 +9,19 @@ import (
 )
 
 // prompt has a block per letter.
-func prompt(text string) (blocks []routing.Block) {
+func prompt(text string) Prompt {
+	var blocks []routing.Block
 	for i := range len(text) {
 		blocks = append(blocks, routing.Block{Hash: crc64.Checksum([]byte(text[:i+1]), crc64.MakeTable(crc64.ISO))})
 	}
-	return blocks
+	return Prompt{blocks[len(blocks)-1].Hash, blocks}
 }
 
 func starting(text string, cached int) Witness {
-	return Witness{Blocks: prompt(text), Cached: cached, Starting: true}
+	return Witness{Prompt: prompt(text), Cached: cached, Silent: true, Starting: true}
 }
 
-func decoding(text string) Witness { return Witness{Blocks: prompt(text)} }
+func decoding(text string) Witness { return Witness{Prompt: prompt(text)} }
 
 type scene struct {
 	*testing.T
@@ -37,6 +38,7 @@ func newScene(t *testing.T) *scene {
 func (s *scene) crash(witnesses ...Witness) {
 	d := s.Died(s.now, "replica", true)
 	for _, w := range witnesses {
+		w.Sent = s.now - w.Sent // given as how long it had run
 		s.Report(d, w)
 	}
 	s.now += Settle
@@ -113,4 +115,38 @@ func TestPrefixThatIsHitWithoutHarmIsLeftAlone(t *testing.T) {
 	s.Survived(prompt("ssb"), 2, false)
 	s.crash(starting("ssc", 2))
 	s.expect("ssd", Allow)
+}
+
+func TestOneRequestAtATimeTestsASuspectPrefix(t *testing.T) {
+	s := newScene(t)
+	s.crash(starting("ssa", 2))
+	s.expect("ssb", Allow)
+	s.expect("ssc", Salt)
+	s.Survived(prompt("ssb"), 0, false) // on a cold replica, which proves nothing
+	s.expect("ssd", Allow)
+	s.Survived(prompt("ssd"), 2, false)
+	s.expect("sse", Allow)
+	s.expect("ssf", Allow)
+}
+
+func TestUnstreamedRequestIsConvictedByItsTiming(t *testing.T) {
+	for name, c := range map[string]struct {
+		second time.Duration
+		unrest bool
+		want   Action
+	}{
+		"the same delay": {5 * time.Second, false, Refuse}, "another delay": {8 * time.Second, false, Allow}, "other deaths": {5 * time.Second, true, Allow},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			if c.unrest {
+				s.crash()
+			}
+			for _, delay := range []time.Duration{5 * time.Second, c.second} {
+				s.now += delay
+				s.crash(Witness{Prompt: prompt("x"), Silent: true, Sent: delay})
+			}
+			s.expect("x", c.want)
+		})
+	}
 }
