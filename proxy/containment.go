@@ -100,7 +100,7 @@ func (a *attempt) exonerate(whole bool) {
 // investigate finds out whether a's replica has died, and if so gives evidence. It may take quarantine.Settle.
 func (r *request) investigate(a *attempt, f *failure) (died bool) {
 	g := r.gateway
-	witness := quarantine.Witness{Prompt: r.prompt, Request: r.id, Sent: a.sent, Cached: a.placement.CachedBlocks, Silent: a.timer.Events() == 0}
+	witness := quarantine.Witness{Prompt: r.prompt, Request: r.id, Sent: a.sent, Cached: a.placement.CachedBlocks, Silent: a.timer.Events() == 0, Streamed: r.body.Stream}
 	witness.Starting = witness.Silent && (r.body.Stream || g.now()-a.sent < a.prefillTime())
 	dying := f.reason == broken || bytes.Contains(f.body, []byte("Engine"))
 	if (dying || f.reason == replicaError) && g.probe(a.replica) && dying && witness.Starting {

@@ -34,6 +34,7 @@ type suspect struct {
 	sent     time.Duration
 	silent   bool
 	starting bool
+	streamed bool
 }
 
 // Witness is a request as it was when its replica died.
@@ -44,6 +45,7 @@ type Witness struct {
 	Cached   int           // blocks that it should have found in the cache; none if it was salted
 	Silent   bool          // it had produced nothing to be seen; a request that is not streamed never has
 	Starting bool          // it was silent, and most likely in its prefill
+	Streamed bool          // so that Starting is no guess
 }
 
 // Died notes a death. It returns nil if containment is off.
@@ -71,7 +73,7 @@ func (w *Ward) Report(d *Death, witness Witness) (suspicious bool) {
 		return false
 	}
 	if !d.suspects[key].starting {
-		d.suspects[key] = suspect{true, witness.Sent, witness.Silent, witness.Starting}
+		d.suspects[key] = suspect{true, witness.Sent, witness.Silent, witness.Starting, witness.Streamed}
 	}
 	if witness.Starting && witness.Cached > 0 && d.crash {
 		d.hits = append(d.hits, hit{blocks: witness.Blocks[:witness.Cached], testFrom: d.at + Settle})
@@ -120,13 +122,13 @@ func (w *Ward) caseAgainst(key uint64) (deaths []*Death) {
 		if deaths, weight = append(deaths, d), weight+weak; d.crash && (s.starting || s.silent && w.recurs(d, key)) {
 			weight += strong - weak
 		}
-		if d.crash && s.starting {
+		if d.crash && s.starting && s.streamed {
 			inPrefill++
 		}
 		quick = quick && d.at-s.sent < Settle
 	}
 	// Where replicas are dying anyway, a request that runs for a while will meet some of those deaths.
-	// Only its prefills count then, and it takes three.
+	// Only prefills that were seen count then, and it takes three.
 	if weight < guilty || !quick && inPrefill < 3 && slices.ContainsFunc(w.deaths, func(d *Death) bool {
 		return !d.explained && !d.suspects[key].present && deaths[len(deaths)-1].at-d.at < unrest
 	}) {
