@@ -78,7 +78,7 @@ func newRequest(seed uint64, i int) request {
 	question := prose.Text(workload.Row{Prompt: 10 + random.IntN(50)}, i)
 
 	r := request{path: rig.Chat, leaves: random.IntN(100) == 0}
-	r.body = fmt.Appendf(nil, `{"model":%q,"max_tokens":%d,`, sim.Llama().Name, 1+random.IntN(48))
+	r.body = fmt.Appendf(nil, `{"model":%q,"max_tokens":%d,`, sim.Llama().Name, 1+random.IntN(24))
 	if random.IntN(4) == 0 {
 		r.path, r.body = rig.Completions, fmt.Appendf(r.body, `"prompt":%q`, system+"\n"+question)
 	} else {
