@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -9,7 +10,10 @@ import (
 	"net/http/pprof"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/kvrouter/kvrouter/internal/status"
 )
 
 // adminHandler serves the admin port at this address.
@@ -19,6 +23,11 @@ func (g *Gateway) adminHandler(address net.Addr) http.Handler {
 	api.HandleFunc("POST /api/replicas/{target}/drain", g.drainHandler(true))
 	api.HandleFunc("POST /api/replicas/{target}/resume", g.drainHandler(false))
 	api.HandleFunc("GET /api/routing", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, g.routingView()) })
+	api.HandleFunc("GET /api/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, g.statusView()) })
+	api.HandleFunc("GET /api/history", func(w http.ResponseWriter, _ *http.Request) {
+		writeJSON(w, g.records.timeline.History(g.origin, g.now()))
+	})
+	api.HandleFunc("GET /api/requests", g.listRecords)
 	api.HandleFunc("GET /api/requests/{id...}", g.showRecord)
 	api.HandleFunc("GET /api/quarantine", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, g.entryViews()) })
 	api.HandleFunc("DELETE /api/quarantine", g.clearEntries)
@@ -26,6 +35,7 @@ func (g *Gateway) adminHandler(address net.Addr) http.Handler {
 	api.HandleFunc("GET /debug/pprof/{name...}", g.profile)
 
 	open := http.NewServeMux()
+	status.HandlePage(open)
 	open.Handle("GET /metrics", g.metrics.Handler())
 	open.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	open.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -72,17 +82,38 @@ func (g *Gateway) drainHandler(draining bool) http.HandlerFunc {
 			writeRefusal(w, notFound("No pool has this name, and no replica this id or URL."))
 			return
 		}
-		writeJSON(w, slices.DeleteFunc(g.dispatcher.replicaViews(), func(v replicaView) bool { return !slices.Contains(ids, v.ID) }))
+		writeJSON(w, slices.DeleteFunc(g.dispatcher.replicaViews(), func(v status.Replica) bool { return !slices.Contains(ids, v.ID) }))
 	}
 }
 
 func (g *Gateway) showRecord(w http.ResponseWriter, r *http.Request) {
-	found, ok := g.records.find(r.PathValue("id"))
-	if !ok {
+	id := r.PathValue("id")
+	found := g.records.latest(1, func(r *record) bool { return r.id == id })
+	if len(found) == 0 {
 		writeRefusal(w, notFound(fmt.Sprintf("None of the last %d requests that ended has this id.", keptRecords)))
 		return
 	}
-	writeJSON(w, g.recordView(&found))
+	writeJSON(w, g.recordView(&found[0]))
+}
+
+// listRecords answers with the requests that ended last, the latest first.
+func (g *Gateway) listRecords(w http.ResponseWriter, r *http.Request) {
+	limit, err := strconv.Atoi(cmp.Or(r.FormValue("limit"), "50"))
+	wanted := map[string]func(*record) bool{
+		"":        func(*record) bool { return true },
+		"missed":  func(r *record) bool { return !r.met },
+		"retried": func(r *record) bool { return len(r.history) > 1 },
+		"spilled": func(r *record) bool { return r.placement.Spilled },
+	}[r.FormValue("only")]
+	if err != nil || limit < 1 || limit > keptRecords || wanted == nil {
+		writeRefusal(w, badRequest(fmt.Sprintf("limit must be from 1 to %d, and only must be missed, retried or spilled.", keptRecords)))
+		return
+	}
+	views := []status.Request{}
+	for _, found := range g.records.latest(limit, wanted) {
+		views = append(views, g.recordView(&found))
+	}
+	writeJSON(w, views)
 }
 
 func (g *Gateway) clearEntries(w http.ResponseWriter, r *http.Request) {
@@ -119,5 +150,6 @@ func writeRefusal(w http.ResponseWriter, e *refusal) {
 func writeJSON[View any](w http.ResponseWriter, view View) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
 	_ = json.NewEncoder(w).Encode(view)
 }

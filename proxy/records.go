@@ -4,7 +4,10 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
@@ -14,23 +17,28 @@ const keptRecords = 4096
 // record is what is kept of a request that has ended. It holds no text of the client's but the request's id.
 type record struct {
 	timing.Record
-	id, tenant, reason string
-	labels             metrics.Labels
-	arrival, queued    time.Duration
-	placement          routing.Placement // of the last attempt
-	history            []attemptRecord
+	id, tenant, reason, policy string
+	labels                     metrics.Labels
+	arrival, queued            time.Duration
+	met                        bool
+	trace                      trace.TraceID     // if it was sampled
+	placement                  routing.Placement // of the last attempt
+	history                    []attemptRecord
 }
 
 type attemptRecord struct {
-	Replica string `json:"replica"`
-	Pool    string `json:"pool"`
-	Failure reason `json:"failure,omitempty"`
-	Resumed bool   `json:"resumed"` // it continued an answer
-	Salted  bool   `json:"salted"`  // containment gave it a fresh cache_salt
+	Replica string
+	Pool    string
+	Failure reason
+	Resumed bool // it continued an answer
+	Salted  bool // containment gave it a fresh cache_salt
 }
 
-// recordLog holds the latest records.
+// recordLog is what the gateway remembers of requests that have ended.
 type recordLog struct {
+	timeline status.Timeline
+	unmet    unmetNeeds
+
 	mu    sync.Mutex
 	ring  [keptRecords]record
 	added int
@@ -43,52 +51,66 @@ func (l *recordLog) add(r *record) {
 	l.added++
 }
 
-// find returns the latest record with this id.
-func (l *recordLog) find(id string) (record, bool) {
+// latest returns up to limit of the wanted records, the latest first.
+func (l *recordLog) latest(limit int, wanted func(*record) bool) (found []record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for i := l.added - 1; i >= max(0, l.added-keptRecords); i-- {
-		if r := &l.ring[i%keptRecords]; r.id == id {
-			return *r, true
+	for i := l.added - 1; i >= max(0, l.added-keptRecords) && len(found) < limit; i-- {
+		if r := &l.ring[i%keptRecords]; wanted(r) {
+			found = append(found, *r)
 		}
 	}
-	return record{}, false
+	return found
 }
 
 // labels holds only names that a replica has vouched for, so that clients cannot create series.
 func (r *request) labels() metrics.Labels {
 	labels := metrics.Labels{Operation: r.route.operation}
 	if a := r.last; a != nil {
-		labels.Model, labels.Pool = a.model, a.placement.Pool
+		labels.Model, labels.Pool, labels.Precision = a.model, a.placement.Pool, string(a.placement.Precision)
+		labels.Length = metrics.LengthOf(r.promptTokens())
 	}
 	return labels
 }
 
+// promptTokens is the replica's count once it has come, and routing's estimate until then.
+func (r *request) promptTokens() int {
+	if r.usage.Exact || r.last == nil {
+		return r.usage.PromptTokens
+	}
+	return r.last.placement.PromptTokens
+}
+
 // record emits the request's one Record.
 func (r *request) record() {
-	g := r.gateway
-	rec := record{id: r.id, reason: r.reason, labels: r.labels(), arrival: r.arrival, queued: r.queued, history: r.history}
+	g, now, slo := r.gateway, r.gateway.now(), r.settings.Routing.SLO
+	rec := record{id: r.id, reason: r.reason, policy: r.settings.Routing.Policy, labels: r.labels(), arrival: r.arrival, queued: r.queued, history: r.history}
 	if r.last != nil {
 		rec.placement = r.last.placement
-	}
-	if !r.usage.Exact {
-		r.usage.PromptTokens = rec.placement.PromptTokens
 	}
 	if r.tenant != nil {
 		rec.tenant = r.tenant.Name
 	}
-	rec.Record = r.timer.Finish(g.now(), r.outcome, r.usage)
-	g.records.add(&rec)
-	r.journal(&rec)
-
-	slo := r.settings.Routing.SLO
-	g.metrics.Request(rec.labels, metrics.Request{
-		Record: rec.Record, Queued: r.queued, PredictedCached: rec.placement.CachedTokens, Met: rec.Meets(slo.TTFT, slo.TPOT), Spilled: rec.placement.Spilled,
-	})
-	if r.outcome != timing.Failed && rec.Events > 1 {
-		g.metrics.Gaps(rec.labels, &r.gaps)
+	r.usage.PromptTokens = r.promptTokens()
+	rec.Record = r.timer.Finish(now, r.outcome, r.usage)
+	rec.met = rec.Meets(slo.TTFT, slo.TPOT)
+	measured := metrics.Request{
+		Record: rec.Record, Tenant: rec.tenant, Queued: r.queued, PredictedCached: rec.placement.CachedTokens,
+		Met: rec.met, Spilled: rec.placement.Spilled, Gaps: &r.gaps,
 	}
+	if r.trace.sampled() {
+		measured.Span = r.trace.server.SpanContext()
+		rec.trace = measured.Span.TraceID()
+	}
+
+	g.metrics.Request(rec.labels, &measured)
 	if r.reason != "" && r.outcome != timing.Failed {
 		g.metrics.Refusal(r.reason)
 	}
+	if n, ok := r.unmetNeed(); ok {
+		g.records.unmet.add(now, n)
+	}
+	g.records.timeline.Add(now, status.Sample{Record: &measured.Record, Pool: rec.labels.Pool, Queued: r.queued, Met: rec.met, Spilled: rec.placement.Spilled})
+	g.records.add(&rec)
+	r.journal(&rec)
 }

@@ -6,78 +6,11 @@ import (
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/routing"
-	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-// The views are the admin API's JSON. What is unknown or was not measured is null.
-
-type replicaView struct {
-	ID          string            `json:"id"`
-	URL         string            `json:"url"`
-	Pool        string            `json:"pool"`
-	Precision   routing.Precision `json:"precision"`
-	State       routing.State     `json:"state"`
-	Reason      string            `json:"reason,omitempty"`
-	InFlight    int               `json:"in_flight"`
-	Models      []string          `json:"models"`
-	MaxModelLen int               `json:"max_model_len"`
-	KVTokens    *int              `json:"kv_tokens"`
-	KVUsage     *float64          `json:"kv_usage"`
-	Waiting     *float64          `json:"waiting"`
-}
-
-type routingView struct {
-	Policy       string     `json:"policy"`
-	Queued       int        `json:"queued"`
-	FP8MinTokens *int       `json:"fp8_min_tokens"`
-	FP8Overflow  bool       `json:"fp8_overflow"`
-	Trusted      bool       `json:"trusted"`
-	TTFTError    float64    `json:"ttft_error"`
-	Pools        []poolView `json:"pools"`
-}
-
-type poolView struct {
-	Pool                   string            `json:"pool"`
-	Model                  string            `json:"model"`
-	Precision              routing.Precision `json:"precision"`
-	Trusted                bool              `json:"trusted"`
-	Error                  float64           `json:"error"`
-	PrefillTokensPerSecond float64           `json:"prefill_tokens_per_second"`
-	Step                   float64           `json:"step_ms"`
-}
-
-type recordView struct {
-	ID       string         `json:"id"`
-	Time     time.Time      `json:"time"`
-	Outcome  timing.Outcome `json:"outcome"`
-	Reason   string         `json:"reason,omitempty"`
-	Tenant   string         `json:"tenant,omitempty"`
-	Model    string         `json:"model"`
-	Pool     string         `json:"pool"`
-	Replica  string         `json:"replica"`
-	Spilled  bool           `json:"spilled"`
-	Duration float64        `json:"duration_ms"`
-	Queued   float64        `json:"queue_ms"`
-
-	TTFT          *float64 `json:"ttft_ms"`
-	PredictedTTFT *float64 `json:"predicted_ttft_ms"`
-	Answer        *float64 `json:"answer_ms"`
-	MeanITL       *float64 `json:"mean_itl_ms"`
-	LongestITL    *float64 `json:"longest_itl_ms"`
-	TPOT          *float64 `json:"tpot_ms"`
-
-	PromptTokens    int  `json:"prompt_tokens"`
-	OutputTokens    int  `json:"output_tokens"`
-	Exact           bool `json:"exact_tokens"`
-	CachedTokens    *int `json:"cached_tokens"`
-	PredictedCached int  `json:"predicted_cached_tokens"`
-
-	Attempts   int                 `json:"attempts"`
-	Resumes    int                 `json:"resumes"`
-	History    []attemptRecord     `json:"history"`
-	Candidates []routing.Candidate `json:"candidates"`
-}
+// The views turn the gateway's state into the admin API's replies.
 
 type entryView struct {
 	ID       string            `json:"id"`
@@ -87,33 +20,35 @@ type entryView struct {
 	Until    time.Time         `json:"until"`
 }
 
-func known[T int | float64](value T, ok bool) *T {
-	if !ok {
-		return nil
-	}
-	return &value
-}
+func reading(r fleet.Reading) *float64 { return status.Known(r.Value, r.Known) }
 
-func reading(r fleet.Reading) *float64 { return known(r.Value, r.Known) }
+func millis(d time.Duration) float64 { return status.Millis(d) }
 
-func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+func millisIf(d time.Duration, known bool) *float64 { return status.Known(millis(d), known) }
 
 // replicaViews describes the replicas. One that a reload has removed shows as draining while it has requests.
-func (d *dispatcher) replicaViews() []replicaView {
+func (d *dispatcher) replicaViews() []status.Replica {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	views := []replicaView{}
+	beliefs := map[string]routing.ReplicaStatus{}
+	for _, belief := range d.router.Status(d.now()) {
+		beliefs[belief.ID] = belief
+	}
+	views := []status.Replica{}
 	for _, p := range d.replicas {
-		v := replicaView{
+		v := status.Replica{
 			ID: p.id, URL: p.url, Pool: p.poolName(), Precision: p.precision(), State: p.state, Reason: p.reason,
 			InFlight: len(p.attempts), Models: []string{}, MaxModelLen: p.baseModel().MaxModelLen,
-			KVTokens: known(p.report.Cache.Tokens, p.report.Cache.Tokens > 0), KVUsage: reading(p.report.Load.KVUsage), Waiting: reading(p.report.Load.Waiting),
+			KVTokens: status.Known(p.report.Cache.Tokens, p.report.Cache.Tokens > 0), KVUsage: reading(p.report.Load.KVUsage), Waiting: reading(p.report.Load.Waiting),
 		}
 		for _, m := range p.report.Models {
 			v.Models = append(v.Models, m.ID)
 		}
 		if !p.listed {
 			v.State, v.Reason = routing.Draining, "it is no longer in the configuration"
+		}
+		if belief, ok := beliefs[p.id]; ok && v.State == routing.Healthy {
+			v.Backlog, v.Slowdown = new(millis(belief.Backlog)), new(belief.Slowdown)
 		}
 		if p.listed || v.InFlight > 0 && d.byID[p.id] == nil {
 			views = append(views, v)
@@ -122,38 +57,61 @@ func (d *dispatcher) replicaViews() []replicaView {
 	return views
 }
 
-func (g *Gateway) routingView() routingView {
+func (g *Gateway) routingView() status.Routing {
 	d := &g.dispatcher
 	d.mu.Lock()
 	f, queued := d.router.Forecast(), len(d.waiting)
 	d.mu.Unlock()
-	v := routingView{
-		Policy: g.settings.Load().Routing.Policy, Queued: queued, FP8MinTokens: known(f.FP8MinTokens, !f.FP8Overflow),
-		FP8Overflow: f.FP8Overflow, Trusted: f.Trusted, TTFTError: f.TTFTError, Pools: []poolView{},
+	v := status.Routing{
+		Policy: g.settings.Load().Routing.Policy, Queued: queued, FP8MinTokens: status.Known(f.FP8MinTokens, !f.FP8Overflow),
+		FP8Overflow: f.FP8Overflow, Trusted: f.Trusted, TTFTError: f.TTFTError, Pools: []status.Fit{},
 	}
 	for _, p := range f.Pools {
-		v.Pools = append(v.Pools, poolView{p.Pool, p.Model, p.Precision, p.Trusted, p.Error, p.PrefillTokensPerSecond, millis(p.Step)})
+		v.Pools = append(v.Pools, status.Fit{
+			Pool: p.Pool, Model: p.Model, Precision: p.Precision, Trusted: p.Trusted, Error: p.Error,
+			PrefillTokensPerSecond: p.PrefillTokensPerSecond, Step: millis(p.Step),
+		})
 	}
 	return v
 }
 
-func (g *Gateway) recordView(r *record) recordView {
-	v := recordView{
-		ID: r.id, Time: g.origin.Add(r.arrival), Outcome: r.Outcome, Reason: r.reason, Tenant: r.tenant,
-		Model: r.labels.Model, Pool: r.labels.Pool, Replica: r.placement.Replica, Spilled: r.placement.Spilled,
+func (g *Gateway) statusView() status.Status {
+	now, slo := g.now(), g.settings.Load().Routing.SLO
+	all, byPool := g.records.timeline.LastMinute(now)
+	v := status.Status{
+		Time: g.origin.Add(now), Started: g.origin, Routing: g.routingView(), Quarantined: len(g.ward.Entries(now)), LastMinute: all,
+		Objectives: status.Objectives{TTFT: millisIf(slo.TTFT, slo.TTFT > 0), TPOT: millisIf(slo.TPOT, slo.TPOT > 0)},
+		Replicas:   g.dispatcher.replicaViews(),
+	}
+	v.Pools = g.poolViews(v.Replicas)
+	for i, p := range v.Pools {
+		v.Pools[i].LastMinute = byPool[p.Name]
+	}
+	return v
+}
+
+func (g *Gateway) recordView(r *record) status.Request {
+	p := &r.placement
+	v := status.Request{
+		ID: r.id, Time: g.origin.Add(r.arrival), Outcome: r.Outcome, Reason: r.reason, Met: r.met, Tenant: r.tenant,
+		Model: r.labels.Model, Pool: p.Pool, Precision: p.Precision, Replica: p.Replica, Policy: r.policy, Spilled: p.Spilled,
 		Duration: millis(r.Duration), Queued: millis(r.queued),
-		TTFT: known(millis(r.TTFT), r.Events > 0), PredictedTTFT: known(millis(r.placement.PredictedTTFT), len(r.history) > 0),
-		Answer: known(millis(r.Answer), r.Answer > 0), MeanITL: known(millis(r.MeanITL), r.Events > 1),
-		LongestITL: known(millis(r.LongestGap), r.Events > 1), TPOT: known(millis(r.TPOT), r.Events > 1),
-		PromptTokens: r.PromptTokens, OutputTokens: r.OutputTokens, Exact: r.Exact,
-		CachedTokens: known(r.CachedTokens, r.CachedKnown), PredictedCached: r.placement.CachedTokens,
-		Attempts: len(r.history), History: append([]attemptRecord{}, r.history...), Candidates: append([]routing.Candidate{}, r.placement.Candidates...),
+		TTFT: millisIf(r.TTFT, r.Events > 0), PredictedTTFT: millisIf(p.PredictedTTFT, len(r.history) > 0), Answer: millisIf(r.Answer, r.Answer > 0),
+		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestGap, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
+		PromptTokens: r.PromptTokens, PredictedPrompt: p.PromptTokens, OutputTokens: r.OutputTokens, Exact: r.Exact,
+		CachedTokens: status.Known(r.CachedTokens, r.CachedKnown), PredictedCached: p.CachedTokens,
+		Attempts: len(r.history), History: []status.Attempt{}, Candidates: append([]routing.Candidate{}, p.Candidates...),
+	}
+	if r.trace.IsValid() {
+		v.TraceID = r.trace.String()
 	}
 	for _, a := range r.history {
+		v.History = append(v.History, status.Attempt{Replica: a.Replica, Pool: a.Pool, Failure: string(a.Failure), Resumed: a.Resumed, Salted: a.Salted})
 		if a.Resumed {
 			v.Resumes++
 		}
 	}
+	v.Explain()
 	return v
 }
 
@@ -167,13 +125,19 @@ func (g *Gateway) entryViews() []entryView {
 
 // snapshot feeds the gauges.
 func (g *Gateway) snapshot() metrics.Snapshot {
-	r := g.routingView()
-	s := metrics.Snapshot{Queued: r.Queued, PredictionError: known(r.TTFTError, r.TTFTError > 0), Contained: len(g.ward.Entries(g.now()))}
+	if g.settings.Load() == nil { // an export may come before the first configuration is in
+		return metrics.Snapshot{}
+	}
+	r, replicas := g.routingView(), g.dispatcher.replicaViews()
+	s := metrics.Snapshot{Queued: r.Queued, PredictionError: status.Known(r.TTFTError, r.TTFTError > 0), Contained: len(g.ward.Entries(g.now()))}
 	if r.FP8MinTokens != nil {
 		s.BreakEven = *r.FP8MinTokens
 	}
-	for _, v := range g.dispatcher.replicaViews() {
+	for _, v := range replicas {
 		s.Replicas = append(s.Replicas, metrics.Replica{ID: v.ID, Pool: v.Pool, State: string(v.State), InFlight: v.InFlight, KVUsage: v.KVUsage, Waiting: v.Waiting})
+	}
+	for _, p := range g.poolViews(replicas) {
+		s.Pools = append(s.Pools, metrics.Pool{Name: p.Name, Healthy: p.Healthy, Demand: p.Demand})
 	}
 	return s
 }

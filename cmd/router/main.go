@@ -54,6 +54,9 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		serveCommand(),
+		checkCommand(),
+		statusCommand(),
+		explainCommand(),
 		drainCommand(),
 		resumeCommand(),
 		quarantineCommand(),

@@ -1,10 +1,9 @@
-// Package metrics defines the gateway's instruments. docs/metrics.md lists them.
+// Package metrics defines the gateway's instruments. docs/observability.md lists them.
 package metrics
 
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,45 +16,31 @@ import (
 
 const scope = "github.com/kvrouter/kvrouter"
 
-// Metrics records what the gateway does. It is safe for concurrent use.
+// Metrics records what the gateway does, or what a benchmark sees. It is safe for concurrent use.
 type Metrics struct {
 	*telemetry.Provider
 	started time.Time
+	routes  bool // it is a gateway's
 
-	duration, ttft, tpot, queueTime     metric.Float64Histogram
-	tokens                              metric.Int64Histogram
+	series   table[Labels, series]
+	accounts table[string, account]
+
 	retries, resumes, refusals, reloads metric.Int64Counter
 	reloadFailed                        atomic.Bool
-
-	mu     sync.RWMutex
-	series map[Labels]*series
 }
 
-// New makes the instruments. snapshot is called at each scrape.
+// New makes a gateway's instruments. snapshot is called at each scrape.
 func New(snapshot func() Snapshot) (*Metrics, error) {
-	m := &Metrics{started: time.Now(), series: map[Labels]*series{}}
-	var err error
-	if m.Provider, err = telemetry.New(telemetry.Options{Producers: []sdk.Producer{gapProducer{m}}}); err != nil {
+	m := &Metrics{routes: true}
+	b, err := m.start(telemetry.Options{})
+	if err != nil {
 		return nil, err
 	}
-	b := &builder{meter: m.MeterProvider().Meter(scope)}
-
-	// The buckets of the GenAI conventions, carried on to the length of a long reasoning answer.
-	long := []float64{0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92, 163.84, 327.68, 655.36, 1310.72, 2621.44}
-	waits := []float64{0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160, 320, 640}
-	m.duration = b.seconds("gen_ai.server.request.duration", "Time from arrival to the end of a successful request.", long)
-	m.ttft = b.seconds("gen_ai.server.time_to_first_token", "Time from arrival to the first output of a successful stream.", waits)
-	m.tpot = b.seconds("gen_ai.server.time_per_output_token", "Time per output token after the first, for a successful stream.", gapSeconds())
-	m.queueTime = b.seconds("router.queue.duration", "Time that a successful request waited in the router.", waits)
-	m.tokens, err = b.meter.Int64Histogram("gen_ai.client.token.usage", metric.WithUnit("{token}"), metric.WithDescription("Input and output tokens of a request."),
-		metric.WithExplicitBucketBoundaries(1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304))
-	b.note(err)
-
 	m.retries = b.counter("router.retries", "Attempts after a request's first.")
 	m.resumes = b.counter("router.resumes", "Answers continued on another replica.")
 	m.refusals = b.counter("router.refusals", "Requests that the router itself refused.")
 	m.reloads = b.counter("router.reloads", "Reloads of the configuration.")
-	m.observeSeries(b)
+	m.observeAccounts(b)
 	m.observe(b, snapshot)
 
 	// A series that begins at zero lets rate() see its first event.
@@ -63,6 +48,26 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 	m.reloads.Add(context.Background(), 0, reloadResult(true))
 	m.reloads.Add(context.Background(), 0, reloadResult(false))
 	return m, b.err
+}
+
+// NewReplay makes the instruments that a client can measure. Only Request and Gaps feed them.
+func NewReplay() (*Metrics, error) {
+	m := new(Metrics)
+	b, err := m.start(telemetry.Options{Service: "kvrouter-replay"})
+	if err != nil {
+		return nil, err
+	}
+	return m, b.err
+}
+
+func (m *Metrics) start(options telemetry.Options) (b *builder, err error) {
+	m.started, options.Producers = time.Now(), []sdk.Producer{histograms{m}}
+	if m.Provider, err = telemetry.New(options); err != nil {
+		return nil, err
+	}
+	b = &builder{meter: m.MeterProvider().Meter(scope)}
+	m.observeSeries(b)
+	return b, nil
 }
 
 // Retry counts an attempt after a request's first. The reason must come from a fixed set.
@@ -99,12 +104,6 @@ type builder struct {
 }
 
 func (b *builder) note(err error) { b.err = errors.Join(b.err, err) }
-
-func (b *builder) seconds(name, description string, buckets []float64) metric.Float64Histogram {
-	h, err := b.meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(buckets...))
-	b.note(err)
-	return h
-}
 
 func (b *builder) counter(name, description string) metric.Int64Counter {
 	c, err := b.meter.Int64Counter(name, metric.WithDescription(description))

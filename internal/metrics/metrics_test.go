@@ -14,6 +14,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"go.opentelemetry.io/otel/trace"
 	"pgregory.net/rapid"
 
 	"github.com/kvrouter/kvrouter/internal/metrics"
@@ -21,8 +22,8 @@ import (
 )
 
 var (
-	labels  = metrics.Labels{Operation: metrics.Chat, Model: "a \"model\"\n", Pool: "fp8"}
-	success = metrics.Request{Met: true, Spilled: true, PredictedCached: 32, Record: timing.Record{
+	labels  = metrics.Labels{Operation: metrics.Chat, Model: "a \"model\"\n", Pool: "fp8", Precision: "fp8", Length: metrics.LengthOf(100)}
+	success = metrics.Request{Tenant: "search", Met: true, Spilled: true, PredictedCached: 32, Record: timing.Record{
 		Outcome: timing.OK, Duration: 300 * time.Second, TTFT: 300 * time.Second, TPOT: time.Millisecond, Events: 5,
 		Usage: timing.Usage{PromptTokens: 100, OutputTokens: 20, CachedTokens: 16, Exact: true, CachedKnown: true},
 	}}
@@ -48,21 +49,24 @@ func scrape(t rapid.TB, m *metrics.Metrics) map[string]*dto.MetricFamily {
 }
 
 func TestDocsListEveryMetric(t *testing.T) {
-	m := start(t, &metrics.Snapshot{BreakEven: 7000, PredictionError: new(0.1), Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), Waiting: new(0.0)}}})
+	m := start(t, &metrics.Snapshot{
+		BreakEven: 7000, PredictionError: new(0.1), Pools: []metrics.Pool{{Name: "fp8"}},
+		Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), Waiting: new(0.0)}},
+	})
 	var gaps metrics.Gaps
 	gaps.Add(time.Millisecond)
 	m.Gaps(labels, &gaps)
-	m.Request(labels, success)
+	m.Request(labels, &success)
 	m.Retry("reset")
 	m.Refusal("queue_full")
 
-	page, err := os.ReadFile("../../docs/metrics.md")
+	page, err := os.ReadFile("../../docs/observability.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	documented := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (counter|gauge|histogram) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
-		names := strings.Fields(strings.NewReplacer("`", "", ",", "", "*request*", "gen_ai_operation_name gen_ai_request_model pool").Replace(row[3]))
+		names := strings.Fields(strings.NewReplacer("`", "", ",", "", "*request*", "gen_ai_operation_name gen_ai_request_model pool precision length").Replace(row[3]))
 		slices.Sort(names)
 		documented[row[1]] = row[2] + " " + strings.Join(names, " ")
 	}
@@ -89,7 +93,7 @@ func TestOnlySuccessesAreTimed(t *testing.T) {
 	for _, outcome := range []timing.Outcome{timing.OK, timing.Failed, timing.Cancelled, timing.ClientError, timing.Rejected} {
 		r := success
 		r.Outcome = outcome
-		m.Request(labels, r)
+		m.Request(labels, &r)
 	}
 	families := scrape(t, m)
 	if ended := families["router_requests_total"].GetMetric(); len(ended) != 5 || slices.ContainsFunc(ended, func(m *dto.Metric) bool { return m.GetCounter().GetValue() != 1 }) {
@@ -145,13 +149,55 @@ func TestUnknownAndDepartedHaveNoSeries(t *testing.T) {
 	}
 }
 
+func TestOnlySampledRequestsAreExemplars(t *testing.T) {
+	m := start(t, new(metrics.Snapshot))
+	for id, flags := range []trace.TraceFlags{trace.FlagsSampled, 0} {
+		r := success
+		r.TTFT, r.Gaps, r.LongestGap = 70*time.Millisecond, new(metrics.Gaps), time.Second
+		r.Gaps.Add(r.LongestGap)
+		r.Span = trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{byte(0xa0 + id)}, SpanID: trace.SpanID{1}, TraceFlags: flags})
+		m.Request(labels, &r)
+	}
+	page, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/metrics", nil)
+	request.Header.Set("Accept", "application/openmetrics-text")
+	m.Handler().ServeHTTP(page, request)
+	for _, want := range []string{
+		`time_to_first_token_seconds_bucket{.*le="0.08"} 2 # {.*trace_id="a00+".*} 0.07 `,
+		`inter_token_latency_seconds_bucket{.*le="1.0"} 2 # {.*trace_id="a00+".*} 1.0 `,
+	} {
+		if !regexp.MustCompile(want).Match(page.Body.Bytes()) {
+			t.Errorf("no line matches %s", want)
+		}
+	}
+}
+
+func TestLengthClasses(t *testing.T) {
+	for tokens, want := range map[int]string{-1: "", 0: "", 1: "0-1k", 999: "0-1k", 1000: "1k-4k", 15_999: "4k-16k", 16_000: "16k-64k", 1 << 30: "64k+"} {
+		if got := metrics.LengthOf(tokens).String(); got != want {
+			t.Errorf("%d tokens are in %q, want %q", tokens, got, want)
+		}
+	}
+}
+
+func TestReplayClaimsNothingThatOnlyAGatewayKnows(t *testing.T) {
+	m, err := metrics.NewReplay()
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Request(labels, &success)
+	got := slices.DeleteFunc(slices.Sorted(maps.Keys(scrape(t, m))), func(name string) bool { return !strings.HasPrefix(name, "router_") })
+	if want := []string{"router_cache_actual_tokens_total", "router_objectives_met_total", "router_requests_total"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestRecordingDoesNotAllocate(t *testing.T) {
 	m := start(t, new(metrics.Snapshot))
 	var gaps metrics.Gaps
 	if n := testing.AllocsPerRun(100, func() {
 		gaps.Add(time.Millisecond)
 		m.Gaps(labels, &gaps)
-		m.Request(labels, success)
+		m.Request(labels, &success)
 	}); n > 0 {
 		t.Errorf("%v allocations a request", n)
 	}
@@ -161,7 +207,7 @@ func BenchmarkRequest(b *testing.B) {
 	m := start(b, new(metrics.Snapshot))
 	b.ReportAllocs()
 	for b.Loop() {
-		m.Request(labels, success)
+		m.Request(labels, &success)
 	}
 }
 

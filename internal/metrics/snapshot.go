@@ -8,6 +8,7 @@ import (
 // Snapshot is the gateway's state at a scrape. What is nil or absent has no series.
 type Snapshot struct {
 	Replicas        []Replica
+	Pools           []Pool
 	Queued          int
 	BreakEven       int      // the length from which FP8 is preferred, in tokens; 0 if there is none
 	PredictionError *float64 // the cost model's recent relative error
@@ -24,12 +25,21 @@ type Replica struct {
 	Waiting  *float64
 }
 
+// Pool is one pool's part of a Snapshot. It may have no replica.
+type Pool struct {
+	Name    string
+	Healthy int
+	Demand  float64
+}
+
 func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 	var (
 		state     = b.gauge("router.replica.state", "1 for the state that a replica is in, 0 for the others.")
 		inFlight  = b.gauge("router.replica.in_flight", "The router's requests on a replica.")
 		kvUsage   = b.gauge("router.replica.kv_usage", "The share of its KV cache that a replica reports in use.")
 		waiting   = b.gauge("router.replica.waiting", "Requests that a replica reports as waiting.")
+		healthy   = b.gauge("router.pool.healthy_replicas", "A pool's replicas that take requests.")
+		demand    = b.gauge("router.pool.demand", "Requests on a pool or waiting for it.")
 		queued    = b.gauge("router.queue.length", "Requests waiting in the router.")
 		breakEven = b.gauge("router.break_even_tokens", "The length from which requests prefer FP8.")
 		misjudged = b.gauge("router.prediction_error", "The cost model's recent relative error.")
@@ -52,6 +62,11 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(inFlight, float64(r.InFlight), labels)
 			ifKnown(kvUsage, r.KVUsage, labels)
 			ifKnown(waiting, r.Waiting, labels)
+		}
+		for _, p := range s.Pools {
+			labels := metric.WithAttributes(attribute.String("pool", p.Name))
+			o.ObserveFloat64(healthy, float64(p.Healthy), labels)
+			o.ObserveFloat64(demand, p.Demand, labels)
 		}
 		o.ObserveFloat64(queued, float64(s.Queued))
 		if s.BreakEven > 0 {

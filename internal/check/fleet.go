@@ -1,0 +1,35 @@
+package check
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/kvrouter/kvrouter/config"
+)
+
+// judgeFleet holds the configuration against what the replicas said together.
+func judgeFleet(cfg config.Config, replicas []Replica) []Finding {
+	f := findings{}
+	// A replica that has not said may be the one that is looked for.
+	lacks := func(could func(Replica) bool) bool { return len(replicas) > 0 && !slices.ContainsFunc(replicas, could) }
+	for _, alias := range slices.Sorted(maps.Keys(cfg.Aliases)) {
+		model := cfg.Aliases.Resolve(alias)
+		if lacks(func(r Replica) bool { return len(r.Models) == 0 || slices.Contains(r.Models, model) }) {
+			f.add(Problem, "alias_unserved", "The alias %q stands for %q, which no replica serves.", alias, model)
+		}
+	}
+	for _, t := range cfg.Tenants {
+		if t.Precision != "" && lacks(func(r Replica) bool { return r.Precision == "" || r.Precision == t.Precision }) {
+			f.add(Problem, "pin_unserved", "The tenant %q is pinned to %s, which no replica has.", t.Name, t.Precision)
+		}
+	}
+	for _, pool := range cfg.Pools {
+		has := func(precision config.Precision) bool {
+			return slices.ContainsFunc(replicas, func(r Replica) bool { return r.Pool == pool.Name && r.Precision == precision })
+		}
+		if pool.Name != "" && has(config.BF16) && has(config.FP8) {
+			f.add(Advice, "mixed_pool", "The pool %q has both BF16 and FP8 replicas, so its figures blend the two. Split it.", pool.Name)
+		}
+	}
+	return f
+}

@@ -1,0 +1,177 @@
+// Package status shows operators what a gateway is doing: it holds the admin API's replies,
+// the recent history behind them, and their two renderings, as a page and as text.
+package status
+
+import (
+	"time"
+
+	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// In every reply, what is unknown or was not measured is null.
+
+// Status is the reply of /api/status.
+type Status struct {
+	Time        time.Time  `json:"time"`
+	Started     time.Time  `json:"started"`
+	Routing     Routing    `json:"routing"`
+	Objectives  Objectives `json:"objectives"`
+	Quarantined int        `json:"quarantined"`
+	LastMinute  Figures    `json:"last_minute"`
+	Pools       []Pool     `json:"pools"`
+	Replicas    []Replica  `json:"replicas"`
+}
+
+// Objectives is routing.slo.
+type Objectives struct {
+	TTFT *float64 `json:"ttft_ms"`
+	TPOT *float64 `json:"tpot_ms"`
+}
+
+// Pool is a group of replicas, which may be empty.
+type Pool struct {
+	Name       string            `json:"name"`
+	Precision  routing.Precision `json:"precision"` // empty if it is unknown or mixed
+	Replicas   int               `json:"replicas"`
+	Healthy    int               `json:"healthy"`
+	InFlight   int               `json:"in_flight"`
+	Demand     float64           `json:"demand"`
+	LastMinute Figures           `json:"last_minute"`
+}
+
+// Replica is an element of /api/replicas.
+type Replica struct {
+	ID          string            `json:"id"`
+	URL         string            `json:"url"`
+	Pool        string            `json:"pool"`
+	Precision   routing.Precision `json:"precision"`
+	State       routing.State     `json:"state"`
+	Reason      string            `json:"reason,omitempty"`
+	InFlight    int               `json:"in_flight"`
+	Models      []string          `json:"models"`
+	MaxModelLen int               `json:"max_model_len"`
+	KVTokens    *int              `json:"kv_tokens"`
+	KVUsage     *float64          `json:"kv_usage"`
+	Waiting     *float64          `json:"waiting"`
+
+	// What routing believes of a healthy replica.
+	Backlog  *float64 `json:"backlog_ms"` // the wait that a new prompt would have
+	Slowdown *float64 `json:"slowdown"`   // against its pool; 1 if it is alike
+}
+
+// Routing is the reply of /api/routing.
+type Routing struct {
+	Policy       string  `json:"policy"`
+	Queued       int     `json:"queued"`
+	FP8MinTokens *int    `json:"fp8_min_tokens"`
+	FP8Overflow  bool    `json:"fp8_overflow"`
+	Trusted      bool    `json:"trusted"`
+	TTFTError    float64 `json:"ttft_error"`
+	Pools        []Fit   `json:"pools"`
+}
+
+// Fit is what the cost model has learned of one pool's replicas of one model.
+type Fit struct {
+	Pool                   string            `json:"pool"`
+	Model                  string            `json:"model"`
+	Precision              routing.Precision `json:"precision"`
+	Trusted                bool              `json:"trusted"`
+	Error                  float64           `json:"error"`
+	PrefillTokensPerSecond float64           `json:"prefill_tokens_per_second"`
+	Step                   float64           `json:"step_ms"`
+}
+
+// Request is the reply of /api/requests/ID.
+type Request struct {
+	ID        string            `json:"id"`
+	TraceID   string            `json:"trace_id,omitempty"` // only if it was sampled
+	Time      time.Time         `json:"time"`
+	Outcome   timing.Outcome    `json:"outcome"`
+	Reason    string            `json:"reason,omitempty"`
+	Met       bool              `json:"met_objectives"`
+	Tenant    string            `json:"tenant,omitempty"`
+	Model     string            `json:"model"`
+	Pool      string            `json:"pool"`
+	Precision routing.Precision `json:"precision"`
+	Replica   string            `json:"replica"`
+	Policy    string            `json:"policy"`
+	Spilled   bool              `json:"spilled"`
+	Decision  string            `json:"decision"` // why it went there, in words that may change
+	Duration  float64           `json:"duration_ms"`
+	Queued    float64           `json:"queue_ms"`
+
+	TTFT          *float64 `json:"ttft_ms"`
+	PredictedTTFT *float64 `json:"predicted_ttft_ms"`
+	Answer        *float64 `json:"answer_ms"`
+	MeanITL       *float64 `json:"mean_itl_ms"`
+	LongestITL    *float64 `json:"longest_itl_ms"`
+	TPOT          *float64 `json:"tpot_ms"`
+
+	PromptTokens    int  `json:"prompt_tokens"`
+	PredictedPrompt int  `json:"predicted_prompt_tokens"`
+	OutputTokens    int  `json:"output_tokens"`
+	Exact           bool `json:"exact_tokens"`
+	CachedTokens    *int `json:"cached_tokens"`
+	PredictedCached int  `json:"predicted_cached_tokens"`
+
+	Attempts   int                 `json:"attempts"`
+	Resumes    int                 `json:"resumes"`
+	History    []Attempt           `json:"history"`
+	Candidates []routing.Candidate `json:"candidates"` // of the last attempt, the chosen one first
+}
+
+// Attempt is one try at a request.
+type Attempt struct {
+	Replica string `json:"replica"`
+	Pool    string `json:"pool"`
+	Failure string `json:"failure,omitempty"`
+	Resumed bool   `json:"resumed"` // it continued an answer
+	Salted  bool   `json:"salted"`  // containment gave it a fresh cache_salt
+}
+
+// Figures sum up the requests that ended in a span of time. Latencies are of successes.
+type Figures struct {
+	Rate      float64  `json:"requests_per_second"`
+	Errors    int      `json:"errors"` // failed or rejected
+	Met       *float64 `json:"met_share"`
+	Cached    *float64 `json:"cached_share"` // of prompt tokens
+	Spilled   *float64 `json:"spilled_share"`
+	MeanQueue *float64 `json:"mean_queue_ms"`
+	TTFT50    *float64 `json:"ttft_p50_ms"`
+	TTFT95    *float64 `json:"ttft_p95_ms"`
+	TPOT50    *float64 `json:"tpot_p50_ms"`
+	TPOT95    *float64 `json:"tpot_p95_ms"`
+}
+
+// History is the reply of /api/history.
+type History struct {
+	Start time.Time     `json:"start"` // of the first step
+	Step  float64       `json:"step_ms"`
+	Pools []PoolHistory `json:"pools"`
+}
+
+// PoolHistory is one pool's part of a History. Requests that never had a pool are under the empty name.
+type PoolHistory struct {
+	Name    string      `json:"name"`
+	Steps   []Figures   `json:"steps"`
+	Lengths []LengthBin `json:"lengths"` // over all steps, without the empty bins
+}
+
+// LengthBin counts the requests with From ≤ prompt tokens < To.
+type LengthBin struct {
+	From     int `json:"from"`
+	To       int `json:"to"`
+	Requests int `json:"requests"`
+}
+
+// Known returns value, or nil unless ok.
+func Known[T int | float64](value T, ok bool) *T {
+	if !ok {
+		return nil
+	}
+	return &value
+}
+
+// Millis is d in the API's unit.
+func Millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

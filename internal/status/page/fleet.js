@@ -1,0 +1,70 @@
+import { badge, el, figure, poolName, table, tint } from "./dom.js";
+import { age, brief, count, latency, percent, rate } from "./format.js";
+
+const KV_PRESSURE = 0.9, SLOW = 1.5;
+
+const over = (value, limit) => (limit != null && value > limit ? "bad" : null);
+const metKind = share => (share == null || share >= 0.99 ? null : share >= 0.9 ? "warn" : "bad");
+
+export function about({ routing, time, started }) {
+  const preference = routing.fp8_min_tokens == null ? "FP8 only for overflow" : `FP8 from ${count(routing.fp8_min_tokens)} tokens`;
+  return `Policy ${routing.policy} · ${preference} · up ${age(Date.parse(time) - Date.parse(started))}`;
+}
+
+export function headline({ last_minute: minute, objectives, replicas, routing, quarantined }) {
+  const healthy = replicas.filter(replica => replica.state === "healthy").length;
+  const down = replicas.filter(replica => replica.state === "down").length;
+  const inFlight = replicas.reduce((sum, replica) => sum + replica.in_flight, 0);
+  const aim = limit => (limit == null ? "no objective" : `objective ${latency(limit)}`);
+  return [
+    ["Requests/s", rate(minute.requests_per_second), null, "over the last minute"],
+    ["Objectives met", percent(minute.met_share), metKind(minute.met_share), `${count(minute.errors)} failed or rejected`],
+    ["TTFT p95", latency(minute.ttft_p95_ms), over(minute.ttft_p95_ms, objectives.ttft_ms), aim(objectives.ttft_ms)],
+    ["TPOT p95", latency(minute.tpot_p95_ms), over(minute.tpot_p95_ms, objectives.tpot_ms), aim(objectives.tpot_ms)],
+    ["In flight", count(inFlight), routing.queued > 0 ? "warn" : null, `${count(routing.queued)} more queued`],
+    ["Healthy replicas", `${healthy} of ${replicas.length}`, healthy === 0 ? "bad" : down > 0 ? "warn" : null,
+      quarantined > 0 ? `${count(quarantined)} in quarantine` : `${down} down, ${replicas.length - healthy - down} draining`],
+  ].map(([label, value, kind, note]) => el("div", { class: "card" }, figure(label, value, kind), el("small", {}, note)));
+}
+
+function kvMeter({ kv_usage: usage, kv_tokens: tokens }) {
+  return el("div", { class: "meter", title: usage == null ? "The replica reports no KV usage" : `Room for ${brief(tokens)} tokens` },
+    el("div", {}, el("i", { "width%": 100 * (usage ?? 0), class: usage >= KV_PRESSURE ? "full" : null })), el("span", {}, percent(usage)));
+}
+
+function identity(replica) {
+  const note = replica.reason ?? (replica.slowdown >= SLOW ? `${replica.slowdown.toFixed(1)} times slower than its pool` : null);
+  return [
+    el("span", { class: "mono" }, replica.id), " ", el("small", {}, replica.url.replace("http://", "")),
+    note && el("small", { class: replica.state === "down" ? "note bad" : "note warn" }, note),
+  ];
+}
+
+const replicaColumns = [
+  ["Replica", identity, "wrap"],
+  ["State", ({ state }) => badge(state, { healthy: "good", down: "bad", draining: "warn" }[state])],
+  ["KV cache", kvMeter],
+  ["In flight", replica => count(replica.in_flight), "n"],
+  ["Waiting", replica => count(replica.waiting), "n extra"],
+  ["Backlog", replica => latency(replica.backlog_ms), "n extra"],
+];
+
+function poolCard(pool, { replicas, objectives }) {
+  const members = replicas.filter(replica => replica.pool === pool.name), minute = pool.last_minute;
+  const [model, ...more] = new Set(members.flatMap(replica => replica.models));
+  return el("article", { class: `card ${tint(pool.name)}` },
+    el("div", { class: "bar" },
+      el("h2", {}, poolName(pool.name)),
+      pool.precision && badge(`${pool.precision.toUpperCase()} KV`),
+      el("small", { class: "models", title: [model, ...more].join("\n") }, model, more.length > 0 && ` and ${more.length} more`)),
+    el("div", { class: "figures" },
+      figure("Requests/s", rate(minute.requests_per_second)),
+      figure("Met", percent(minute.met_share), metKind(minute.met_share)),
+      figure("TTFT p95", latency(minute.ttft_p95_ms), over(minute.ttft_p95_ms, objectives.ttft_ms)),
+      figure("TPOT p95", latency(minute.tpot_p95_ms), over(minute.tpot_p95_ms, objectives.tpot_ms)),
+      figure("Mean queue", latency(minute.mean_queue_ms)),
+      figure("Cache hits", percent(minute.cached_share))),
+    members.length > 0 ? table(replicaColumns, members) : el("p", { class: "empty" }, `No replica. Demand: ${count(pool.demand)}.`));
+}
+
+export const pools = status => status.pools.map(pool => poolCard(pool, status));
