@@ -3,28 +3,42 @@ package routing
 import "time"
 
 const (
-	backlogShare = 0.2  // of the TTFT objective: with more prefill ahead, a request waits in the router
+	backlogShare = 0.3  // of the TTFT objective: with more prefill ahead, a request waits in the router
 	stepTokens   = 8192 // less pending prefill than this may not even fill an engine's step
+	holdShare    = 0.2  // of the TTFT objective: what a busy replica must save to be worth waiting for
+	paceShare    = 0.9  // of the TPOT objective: where a saturated fleet's streams are kept
 )
 
-// cannotStart reports whether t would only wait on the offer's replica, where it could no longer be moved or overtaken.
+func (o *offer) open() bool { return !o.busy }
+
+// cannotStart reports whether t is better off in the queue, where it can still be moved or overtaken, than on the replica.
 func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 	p := o.replica
 	if len(p.tickets) == 0 {
 		return false
 	}
 	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > backlogShare*seconds(r.options.TTFT)
-	return backlogged || o.Memory > 0 || p.claimedBefore(t)
+	return backlogged || o.Memory > 0 || p.seated() || p.claimedBefore(t) || r.queue.saturated(now) && r.outpaced(p)
 }
 
-// admit reports whether t goes to the best offer now. If not, it waits for that replica.
+// outpaced reports whether p's streams are at their TPOT objective, and less load would help them.
+func (r *Router) outpaced(p *replica) bool {
+	limit, drag := paceShare*seconds(r.options.TPOT), p.drag()
+	return drag*p.curve[perStep] < 0.8*limit && drag*p.curve.step(p.batch()) > limit*(1-drag*p.duty())
+}
+
+// admit moves the offer that t takes to the front. If there is none, t waits for the best replica.
 func (r *Router) admit(t *Ticket, ranked []*offer) bool {
 	best := ranked[0]
-	if best.busy && !t.owed {
-		best.replica.await(t)
-		return false
+	for i, o := range ranked {
+		if o.open() && o.Cost <= best.Cost+holdShare*seconds(r.options.TTFT) || o.open() && t.deferred {
+			copy(ranked[1:], ranked[:i])
+			ranked[0] = o
+			return true
+		}
 	}
-	return true
+	best.replica.await(t)
+	return false
 }
 
 // await keeps the replica's next opening from those whom t outranks.
@@ -35,8 +49,5 @@ func (p *replica) await(t *Ticket) {
 }
 
 func (p *replica) claimedBefore(t *Ticket) bool {
-	if p.claim != nil && p.claim.phase != queued {
-		p.claim = nil
-	}
-	return p.claim != nil && p.claim.outranks(t)
+	return p.claim != nil && p.claim != t && p.claim.phase == queued && p.claim.outranks(t)
 }

@@ -1,42 +1,69 @@
 package routing
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
+// The weights of a cost's terms.
 const (
-	reuseWeight      = 20   // recomputing a prefix also takes cache and compute from every later request
-	preferenceWeight = 0.1  // of a request's own time on an idle replica
+	waitWeight       = 2    // waiting for the first token is felt more than a slower answer
+	othersWeight     = 0.5  // the others are halfway through, on average
+	reuseWeight      = 30   // recomputing a prefix also takes cache and compute from every later request
+	preferenceWeight = 0.1  // of the request's own time on an idle replica
 	overflowWeight   = 20   // times the answer's duration, per whole KV cache of overflow
-	fullUsage        = 0.97 // leaves room for answers to grow
+	missWeight       = 8    // TTFT objectives, per request that misses either objective
+	fullUsage        = 0.97 // of a KV cache; the rest is for answers that outgrow their estimate
 )
 
 // rankByCost prices each offer at the latency that t would add to everyone on that replica.
 func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*offer {
-	warmest := 0.0
+	warmest := &offers[0]
 	for i := range offers {
-		warmest = max(warmest, offers[i].cached)
+		if o := &offers[i]; o.cached > warmest.cached || o.cached == warmest.cached && o.match.hot < warmest.match.hot {
+			warmest = o
+		}
 	}
 	for i := range offers {
 		o := &offers[i]
+		o.replica.tempo.fade(now, t.habits.output.value*seconds(r.options.TPOT)/2)
 		r.price(now, t, o, warmest)
 		o.busy = r.cannotStart(now, t, o)
 	}
 	if t.deferred {
-		offers = narrow(offers, func(o *offer) bool { return !o.busy }) // it has waited enough for the best
+		offers = narrow(offers, (*offer).open) // it has waited enough for the best
 	}
-	return r.cheapest(offers)
+	ranked := r.cheapest(offers)
+	if !slices.ContainsFunc(ranked, (*offer).open) || slices.ContainsFunc(ranked, func(o *offer) bool { return !o.replica.pool.known() }) {
+		return ranked
+	}
+
+	// Risk takes a look at the running streams, so only the finalists get one.
+	for _, o := range ranked {
+		harm := r.harm(now, t, o)
+		o.Risk = missWeight * seconds(r.options.TTFT) * (harm + r.ownRisk(now, t, o))
+		o.Cost += o.Risk
+		o.busy = o.busy || r.queue.saturated(now) && harm > 1 && !t.owed
+	}
+	slices.SortFunc(ranked, func(a, b *offer) int { return cmp.Or(cmp.Compare(a.Cost, b.Cost), cmp.Compare(a.tie, b.tie)) })
+	return ranked
 }
 
-func (r *Router) price(now time.Duration, t *Ticket, o *offer, warmest float64) {
+func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer) {
 	p := o.replica
 	c, others := &p.curve, p.batch()
 	own := batch{t.sequences, t.prompt + t.sequences*t.output/2}
 	slowdown := c.step(own) - c[perStep]
 
-	o.Wait = p.backlog(now)
+	o.Wait = waitWeight * p.backlog(now)
 	o.Prefill = c.prefill(o.work)
 	o.Decode = t.output * (c.step(others) + slowdown)
-	o.Others = others.sequences * (o.Prefill + t.output*slowdown/2)
-	o.Cache = reuseWeight * c.prefill(prefillOf(o.cached, warmest))
+	o.Others = othersWeight * others.sequences * (o.Prefill + t.output*slowdown)
+	// Another copy of a hot prefix pays for itself, so only what lies beyond it counts as lost.
+	if from := max(o.cached, warmest.match.hot); from < warmest.cached {
+		o.Cache = reuseWeight * c.prefill(prefillOf(from, warmest.cached))
+	}
 	o.Memory = overflowWeight * o.Decode * p.overflow(t, o)
 	if r.disfavours(t, p) {
 		o.Preference = preferenceWeight * (o.Prefill + t.output*c.step(own))
@@ -53,5 +80,5 @@ func (p *replica) overflow(t *Ticket, o *offer) float64 {
 	if p.preempting {
 		limit -= 0.05
 	}
-	return max(p.usage(t.prompt-o.match.pinned+t.sequences*t.output)-limit, 0)
+	return max(p.usage(t.size()-o.match.pinned)-limit, 0)
 }

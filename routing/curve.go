@@ -129,6 +129,17 @@ func (f *fit) add(a amounts, measured, weight float64) float64 {
 	return surprise
 }
 
+// doubt is the variance of the logarithm of the time predicted for a.
+func (f *fit) doubt(a amounts) float64 {
+	total, sum := f.curve.seconds(a), 0.0
+	for i := range terms {
+		for j := range terms {
+			sum += f.curve[i] * a[i] * f.covariance[i][j] * f.curve[j] * a[j]
+		}
+	}
+	return sum / (total * total)
+}
+
 // average is the mean of the values so far, and then of about the latest ones.
 type average struct{ value, weight float64 }
 

@@ -6,6 +6,14 @@ import (
 	"time"
 )
 
+const (
+	lookahead = 4  // how many tickets that cannot start are passed over, per set of eligible replicas
+	longQueue = 64 // a longer one is gone through only every passPeriod
+	crowded   = 4  // timely tickets per replica that show the fleet to be saturated
+
+	passPeriod = 10 * time.Millisecond
+)
+
 // Queued counts the tickets that Dispatch has yet to return.
 func (r *Router) Queued() int { return r.queue.len() + len(r.queue.refused) }
 
@@ -19,18 +27,12 @@ func (r *Router) Dispatch(now time.Duration) []*Ticket {
 	if q.recheck {
 		r.refuseStranded(now)
 	}
-	for _, p := range r.replicas {
-		p.claim = nil
+	var done []*Ticket
+	if q.len() <= longQueue || now >= q.nextPass || r.options.ReplicaConcurrency > 0 {
+		done, q.nextPass = r.pass(now), now+passPeriod
 	}
-	r.deferLate(now)
-	placed := r.payDebt(now)
-	q.lanes = q.lanes[:0]
-	placed = r.serve(now, &q.timely, placed)
-	if now >= q.shedding || r.underused() {
-		placed = r.serve(now, &q.deferred, placed)
-	}
-	placed, q.refused = append(placed, q.refused...), nil
-	return placed
+	done, q.refused = append(done, q.refused...), nil
+	return done
 }
 
 func (r *Router) refuseStranded(now time.Duration) {
@@ -43,27 +45,42 @@ func (r *Router) refuseStranded(now time.Duration) {
 	q.recheck = false
 }
 
-func (r *Router) deferLate(now time.Duration) {
-	q, limit := &r.queue, now-duration(patience*seconds(r.options.TTFT))
-	q.timely = slices.DeleteFunc(q.timely, func(t *Ticket) bool {
-		if t.deferred = t.class != retryClass && t.request.Arrival < limit; t.deferred {
-			q.insert(t)
-		}
-		return t.deferred
-	})
+// pass places what it can: those who are owed a turn, then the timely, then the deferred.
+func (r *Router) pass(now time.Duration) []*Ticket {
+	q := &r.queue
+	for _, p := range r.replicas {
+		p.claim = nil
+	}
+	wait := r.options.patience()
+	q.deferOlder(now - wait)
+	if len(q.timely) > crowded*len(r.replicas) || len(q.deferred) > 0 && q.deferred[0].class == interactiveClass {
+		q.saturatedUntil = now + wait
+	}
+	placed := r.serveOwed(now)
+	q.lanes = q.lanes[:0]
+	placed = r.serve(now, &q.timely, placed)
+	// While the queue overflows, an opening is better left to the next arrival.
+	if now >= q.overflowsUntil || slices.ContainsFunc(r.replicas, (*replica).idle) {
+		placed = r.serve(now, &q.deferred, placed)
+	}
+	return placed
 }
 
-// payDebt places the ticket that has waited longest, once the deferred are owed its size.
-func (r *Router) payDebt(now time.Duration) []*Ticket {
+func (p *replica) idle() bool { return p.state == Healthy && len(p.tickets) == 0 }
+
+// serveOwed places those who have waited longest, for as long as they are owed a turn.
+func (r *Router) serveOwed(now time.Duration) []*Ticket {
 	q := &r.queue
-	if q.debt <= 0 || len(q.deferred) == 0 {
-		return nil
+	var placed []*Ticket
+	for len(q.deferred) > 0 {
+		t := slices.MinFunc(q.deferred, func(a, b *Ticket) int { return cmp.Compare(a.request.Arrival, b.request.Arrival) })
+		overdue := t.class == interactiveClass && now-t.request.Arrival > longestWait*r.options.TTFT && q.late.value < overloaded
+		if t.owed = q.debt >= t.size() || overdue; !t.owed || !r.leaves(now, t) {
+			break
+		}
+		placed = append(placed, t)
 	}
-	t := slices.MinFunc(q.deferred, func(a, b *Ticket) int { return cmp.Compare(a.request.Arrival, b.request.Arrival) })
-	if t.owed = q.debt >= t.size(); t.owed && r.leaves(now, t) {
-		return []*Ticket{t}
-	}
-	return nil
+	return placed
 }
 
 // serve places what it can of one line, in order, and appends that to placed.
@@ -89,9 +106,4 @@ func (r *Router) leaves(now time.Duration, t *Ticket) bool {
 	}
 	r.queue.remove(t)
 	return true
-}
-
-// underused reports whether a replica stands idle. While the queue overflows, other openings are left to new requests.
-func (r *Router) underused() bool {
-	return slices.ContainsFunc(r.replicas, func(p *replica) bool { return p.state == Healthy && len(p.tickets) == 0 })
 }

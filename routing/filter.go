@@ -18,7 +18,6 @@ type offer struct {
 	cached float64 // tokens that the replica is expected to reuse
 	work   work    // the prefill that remains
 	tie    uint64  // the lowest wins among equal costs
-	misses float64 // how many running streams the request would push past their objective
 	busy   bool    // the replica could not start the request now
 }
 

@@ -43,6 +43,7 @@ type replica struct {
 	Replica
 	ledger
 	scraped
+	tempo
 
 	state         State
 	healthySince  time.Duration

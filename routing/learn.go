@@ -132,10 +132,11 @@ const (
 type habits struct {
 	bytes, tokens average // of prompts
 	output        average // tokens
+	lengths       lengths
 }
 
 func newHabits() *habits {
-	return &habits{bytes: average{1000, 1}, tokens: average{250, 1}, output: average{256, 4}}
+	return &habits{bytes: average{1000, 1}, tokens: average{250, 1}, output: average{256, 4}, lengths: newLengths(256)}
 }
 
 func (h *habits) promptTokens(q *Request) float64 {
@@ -156,6 +157,7 @@ func (h *habits) learn(q *Request, record *timing.Record) {
 	// An answer that a low limit cut short says nothing of how long answers are.
 	if output := float64(record.OutputTokens); output > 0 && (record.OutputTokens != q.MaxTokens || output > h.output.value) {
 		h.output.add(output, 1, 256)
+		h.lengths.add(output)
 	}
 	if record.Exact && record.PromptTokens > 0 && q.Tokens == 0 && q.Media == 0 && q.Bytes > 0 {
 		h.bytes.add(float64(q.Bytes), 1, 256)

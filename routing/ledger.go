@@ -18,6 +18,7 @@ type ledger struct {
 	pendingSince time.Duration // when the prefill at the head began
 
 	all, running batch   // of every ticket, and of those that decode
+	streaming    float64 // sequences whose output has been seen
 	private      float64 // resident tokens that the shadow does not count: answers, and prompts without blocks
 
 	meter     meter
@@ -33,10 +34,10 @@ func (b *batch) add(sequences, context float64) {
 
 // meter accumulates a replica's activity. Two readings tell what a request shared the replica with.
 type meter struct {
-	prefilled work
-	stalled   float64 // seconds with a prefill pending
-	weight    float64 // seconds, of which the stalled count little, since they hold few steps
-	batch     batch   // summed over weight
+	prefilled   work
+	prefillTime float64 // as predicted
+	weight      float64 // seconds, of which those with a prefill pending count little, since they hold few steps
+	batch       batch   // summed over weight
 }
 
 // entry is one ticket's part in a ledger.
@@ -53,12 +54,14 @@ type entry struct {
 	behind   float64 // tokens of later prompts, which may have shared its last prefill step
 	met      batch   // what was decoding when it was placed
 	due      time.Duration
+	late     bool    // it misses its TTFT objective, and so has nothing more to lose
+	workedBy float64 // ledger.worked at its first token, as predicted
 
 	firstAt  time.Duration
 	atFirst  meter
 	made     float64 // output tokens so far, over all sequences
 	madeAt   time.Duration
-	stallsAt float64 // meter.stalled at madeAt
+	workedAt float64 // ledger.worked at madeAt
 }
 
 func (l *ledger) advance(now time.Duration) {
@@ -67,7 +70,6 @@ func (l *ledger) advance(now time.Duration) {
 	}
 	elapsed := seconds(now - l.meteredAt)
 	if l.prefilling > 0 {
-		l.meter.stalled += elapsed
 		elapsed *= 0.1
 	}
 	l.meter.weight += elapsed
@@ -91,6 +93,11 @@ func (l *ledger) remaining(now time.Duration) float64 {
 		return 0
 	}
 	return l.pendingTime - seconds(now-l.pendingSince)
+}
+
+// worked is a clock that runs only while the replica is thought to prefill.
+func (l *ledger) worked(now time.Duration) float64 {
+	return l.meter.prefillTime + l.pendingTime - max(l.remaining(now), 0)
 }
 
 // backlog is how long a new prompt would wait. The longer a prefill is overdue, the longer it is likely to take yet.
@@ -122,6 +129,8 @@ func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 	p.prefilling++
 	p.pending, p.pendingTime = p.pending.plus(t.work), p.pendingTime+t.workTime
 	p.all.add(t.sequences, t.prompt)
+	p.tempo.prefill += t.workTime
+	t.workedBy = p.meter.prefillTime + p.pendingTime
 	if !t.request.Stream {
 		t.due = now + duration(max(p.remaining(now), t.workTime))
 		p.unseen = append(p.unseen, t)
@@ -152,10 +161,10 @@ func (p *replica) endPrefill(t *Ticket) {
 func (p *replica) startDecoding(now time.Duration, t *Ticket) {
 	p.endPrefill(t)
 	p.pendingSince = now
-	p.meter.prefilled = p.meter.prefilled.plus(t.work)
+	p.meter.prefilled, p.meter.prefillTime = p.meter.prefilled.plus(t.work), p.meter.prefillTime+t.workTime
 	p.running.add(t.sequences, t.prompt)
 	t.phase, t.behind = decoding, p.pending.tokens
-	t.firstAt, t.atFirst, t.madeAt, t.stallsAt = now, p.meter, now, p.meter.stalled
+	t.firstAt, t.atFirst, t.madeAt, t.workedAt = now, p.meter, now, p.meter.prefillTime
 }
 
 func (p *replica) progress(now time.Duration, t *Ticket, events int) {
@@ -164,7 +173,14 @@ func (p *replica) progress(now time.Duration, t *Ticket, events int) {
 		p.startDecoding(now, t)
 	}
 	more := max(1+float64(events-1)*p.pool.tokensPerEvent()-t.made, 0)
-	t.made, t.madeAt, t.stallsAt = t.made+more, now, p.meter.stalled
+	worked := p.worked(now)
+	if t.made == 0 {
+		p.streaming += t.sequences
+	} else {
+		p.measured += seconds(now - t.madeAt)
+		p.predicted += max(more/t.sequences*p.curve.step(p.running)+worked-t.workedAt, 0)
+	}
+	t.made, t.madeAt, t.workedAt = t.made+more, now, worked
 	p.all.context += more
 	p.running.context += more
 	p.private += more
@@ -184,6 +200,9 @@ func (p *replica) close(now time.Duration, t *Ticket, record *timing.Record) {
 	}
 	p.all.add(-t.sequences, -t.prompt-t.made)
 	p.private -= t.made
+	if t.made > 0 {
+		p.streaming -= t.sequences
+	}
 
 	last := p.tickets[len(p.tickets)-1]
 	p.tickets[t.index], last.index = last, t.index

@@ -8,7 +8,7 @@ import (
 const (
 	publishedBreakEven = 7000
 	never              = math.MaxInt
-	clearLead          = 0.04 // of one precision over the other; any less may be the fits' error
+	clearLead          = 0.04 // of one precision over the other; beyond the fits' own doubt
 )
 
 // fp8From is the prompt length from which FP8 is preferred.
@@ -36,7 +36,7 @@ func (r *Router) findBreakEven(output float64) {
 	for _, wide := range r.pools {
 		for _, narrow := range r.pools {
 			if wide.precision == BF16 && narrow.precision == FP8 && wide.model == narrow.model && wide.known() && narrow.known() {
-				r.breakEven = breakEven(&wide.curve, &narrow.curve, output)
+				r.breakEven = breakEven(&wide.fit, &narrow.fit, output)
 				return
 			}
 		}
@@ -44,14 +44,15 @@ func (r *Router) findBreakEven(output float64) {
 }
 
 // breakEven moves the published length only as far as the curves clearly demand, for a request that runs alone.
-func breakEven(bf16, fp8 *curve, output float64) int {
+func breakEven(bf16, fp8 *fit, output float64) int {
 	var lastLoss, firstWin, lead float64
 	for length := 128.0; length <= 1<<17; length *= math.Sqrt2 {
 		alone := decode(output, batch{1, length}, prefillOf(0, length))
-		lead = 1 - fp8.seconds(alone)/bf16.seconds(alone)
-		if lead < -clearLead {
+		lead = math.Log(bf16.curve.seconds(alone) / fp8.curve.seconds(alone))
+		margin := clearLead + 3*math.Sqrt(bf16.doubt(alone)+fp8.doubt(alone))
+		if lead < -margin {
 			lastLoss, firstWin = length, 0
-		} else if lead > clearLead && firstWin == 0 {
+		} else if lead > margin && firstWin == 0 {
 			firstWin = length
 		}
 	}

@@ -7,26 +7,32 @@ import (
 )
 
 const (
-	patience  = 0.5  // of the TTFT objective: a request that has waited longer is unlikely to meet it
-	owedShare = 0.05 // of the tokens placed go to those who have waited longest, whatever else is waiting
-	lookahead = 4    // how many tickets that cannot start are passed over, per set of eligible replicas
+	owedShare   = 0.05 // of the tokens placed go to those who have waited longest, whatever else is waiting
+	longestWait = 6    // TTFT objectives, after which a request goes first, unless the fleet is overloaded
+	overloaded  = 0.15 // the share of requests that are deferred or refused
 )
+
+// patience is how long a request can wait and still be likely to meet its objective.
+func (o *Options) patience() time.Duration { return o.TTFT / 5 * 3 }
 
 // queue holds the requests that no replica can start yet.
 //
-// Serving a long queue in order would make everyone late. So those that can still meet their objective go first, and
-// the deferred get what is left, but never less than a fixed share.
+// Serving a long queue in order would make everyone late. So the timely, who can still meet their objective, go first.
+// The deferred, who are late or in batch, get what is left, but never less than a fixed share.
 type queue struct {
 	timely, deferred []*Ticket // each in order of class, then turn
 	refused          []*Ticket // not yet returned by Dispatch
 	bytes            int64
 	tenants          map[account]*share // of those with queued tickets
 
-	clock    float64       // start-time fair queueing, in tokens: the turn of the latest timely ticket served
-	debt     float64       // tokens owed to the deferred
-	shedding time.Duration // until then, the queue counts as overflowing
-	recheck  bool          // the fleet has changed
-	lanes    []lane        // scratch space of one pass
+	clock float64 // of start-time fair queueing, in tokens: the latest turn served
+	debt  float64 // tokens owed to the deferred
+	late  average // the share of recent requests that were deferred or refused
+
+	saturatedUntil, overflowsUntil, nextPass time.Duration
+
+	recheck bool   // the fleet has changed
+	lanes   []lane // scratch space of one pass
 }
 
 type class uint8
@@ -53,7 +59,7 @@ type standing struct {
 	turn     float64
 	lane     uint64 // the same for tickets with the same eligible replicas
 	deferred bool
-	owed     bool // it goes next, even to a busy replica
+	owed     bool // it goes next
 }
 
 type lane struct {
@@ -81,6 +87,22 @@ func (t *Ticket) outranks(u *Ticket) bool {
 }
 
 func (q *queue) len() int { return len(q.timely) + len(q.deferred) }
+
+// saturated reports whether more is asked of the fleet than it can do. Running streams are then protected from new load.
+func (q *queue) saturated(now time.Duration) bool { return now < q.saturatedUntil }
+
+func (q *queue) count(late float64) { q.late.add(late, 1, 256) }
+
+// deferOlder defers the timely tickets that arrived before an instant.
+func (q *queue) deferOlder(than time.Duration) {
+	q.timely = slices.DeleteFunc(q.timely, func(t *Ticket) bool {
+		if t.deferred = t.class != retryClass && t.request.Arrival < than; t.deferred {
+			q.insert(t)
+			q.count(1)
+		}
+		return t.deferred
+	})
+}
 
 // rank gives a new ticket its class and turn.
 func (q *queue) rank(t *Ticket) {
@@ -115,7 +137,8 @@ func (q *queue) add(now time.Duration, t *Ticket, o *Options) bool {
 		if size > o.QueueBytes {
 			return false
 		}
-		q.shedding = now + duration(patience*seconds(o.TTFT))
+		q.overflowsUntil = now + o.patience()
+		q.count(1)
 		loser := q.displacedBy(t)
 		if loser == nil {
 			return false
@@ -172,11 +195,14 @@ func (q *queue) served(t *Ticket) {
 	if t.class == interactiveClass || t.class == batchClass && len(q.timely) == 0 {
 		q.clock = max(q.clock, t.turn)
 	}
+	if !t.deferred {
+		q.count(0)
+	}
 	switch {
 	case len(q.deferred) == 0:
 		q.debt = 0
 	case t.owed:
-		q.debt -= t.size()
+		q.debt = max(q.debt-t.size(), 0)
 	default:
 		q.debt += owedShare * t.size()
 	}

@@ -65,11 +65,11 @@ type Candidate struct {
 	Cost         float64 `json:"cost"`
 	CachedTokens int     `json:"cached_tokens"`
 
-	Wait       float64 `json:"wait_s"`       // for prefills that are ahead
+	Wait       float64 `json:"wait_s"`       // for prefills that are ahead, weighted
 	Prefill    float64 `json:"prefill_s"`    // of what is not cached
 	Decode     float64 `json:"decode_s"`     // of the expected answer
 	Others     float64 `json:"others_s"`     // delay to the replica's other requests
-	Cache      float64 `json:"cache_s"`      // recomputing what another replica holds, and evicting what this one does
+	Cache      float64 `json:"cache_s"`      // recomputing what another replica holds
 	Memory     float64 `json:"memory_s"`     // KV cache overflow
 	Risk       float64 `json:"risk_s"`       // objectives likely to be missed
 	Preference float64 `json:"preference_s"` // the precision that the length does not prefer

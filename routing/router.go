@@ -118,6 +118,7 @@ func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
 	p.lastPlacement = r.placements
 	r.queue.served(t)
 	p.open(now, t, chosen)
+	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > r.options.TTFT
 }
 
 // Progress reports how many output events a stream has had so far. Call it at the first, then a few times a second.

@@ -2,8 +2,10 @@ package routing
 
 import "sort"
 
-// maxRuns bounds a shadow's memory when prompts are tiny.
-const maxRuns = 4096
+const (
+	maxRuns  = 4096 // bounds a shadow's memory when prompts are tiny
+	hotShare = 0.12 // of a replica's prompts
+)
 
 // shadow mirrors one replica's prefix cache, from what the router sent there. It is a radix tree of runs of blocks.
 // Runs that live requests use are pinned; the others leave in LRU order, a prompt's tail first, as in vLLM.
@@ -11,6 +13,7 @@ type shadow struct {
 	runs           map[uint64]*run // by first hash: as hashes are chained, that also names the parent
 	idle           run             // the head of a ring; next is the oldest, and always a leaf
 	tokens, pinned float64
+	prompts        uint32 // counts those pinned so far
 }
 
 type run struct {
@@ -21,6 +24,7 @@ type run struct {
 	prev, next *run
 	children   int32
 	users      int32
+	born, uses uint32 // shadow.prompts when it was added, and how many since have used it
 }
 
 // match is what a shadow holds of one prompt.
@@ -28,7 +32,7 @@ type match struct {
 	blocks int
 	tokens float64 // with the earlier answer, if the prompt follows one up
 	pinned float64 // of those, the tokens that live requests hold already
-	users  int32   // live requests that hold all of it
+	hot    float64 // and those of a prefix that many of the replica's prompts branch from
 }
 
 func newShadow() *shadow {
@@ -46,16 +50,24 @@ func (n *run) common(blocks []Block) int {
 	return sort.Search(size-1, func(i int) bool { return n.hashes[i] != blocks[i].Hash })
 }
 
+// hot reports whether many different prompts begin with n: a popular system prompt, rather than one conversation.
+func (s *shadow) hot(n *run) bool {
+	return n.children >= 3 && float64(n.uses) >= hotShare*float64(s.prompts-n.born+16)
+}
+
 func (s *shadow) match(t *Ticket) match {
 	var m match
-	blocks, pinned, answer := t.request.Blocks, 0, 0.0
+	blocks, pinned, hot, answer := t.request.Blocks, 0, 0, 0.0
 	for m.blocks < len(blocks) {
 		n := s.runs[blocks[m.blocks].Hash]
 		if n == nil {
 			break
 		}
 		common := n.common(blocks[m.blocks:])
-		m.blocks, m.users, answer = m.blocks+common, n.users, 0
+		m.blocks, answer = m.blocks+common, 0
+		if s.hot(n) {
+			hot = m.blocks
+		}
 		if n.users > 0 {
 			pinned = m.blocks
 		}
@@ -65,7 +77,7 @@ func (s *shadow) match(t *Ticket) match {
 		answer = n.answer
 	}
 	if m.blocks > 0 {
-		m.tokens, m.pinned = min(t.tokensIn(m.blocks)+answer, t.prompt), t.tokensIn(pinned)
+		m.tokens, m.pinned, m.hot = min(t.tokensIn(m.blocks)+answer, t.prompt), t.tokensIn(pinned), t.tokensIn(hot)
 	}
 	return m
 }
@@ -73,6 +85,7 @@ func (s *shadow) match(t *Ticket) match {
 // pin adds t's prompt and holds it until release. It returns the last run, which stands for the whole path.
 func (s *shadow) pin(t *Ticket) *run {
 	var last *run
+	s.prompts++
 	for blocks, at := t.request.Blocks, 0; at < len(blocks); at += len(last.hashes) {
 		n := s.runs[blocks[at].Hash]
 		if n == nil {
@@ -86,13 +99,14 @@ func (s *shadow) pin(t *Ticket) *run {
 			n.unlink()
 			s.pinned += n.tokens
 		}
+		n.uses++
 		last = n
 	}
 	return last
 }
 
 func (s *shadow) grow(parent *run, blocks []Block, tokens float64) *run {
-	n := &run{hashes: make([]uint64, len(blocks)), tokens: max(tokens, 0), parent: parent}
+	n := &run{hashes: make([]uint64, len(blocks)), tokens: max(tokens, 0), parent: parent, born: s.prompts}
 	for i, b := range blocks {
 		n.hashes[i] = b.Hash
 	}
@@ -108,7 +122,7 @@ func (s *shadow) grow(parent *run, blocks []Block, tokens float64) *run {
 
 // split cuts a new parent off the front of n, so that pointers to n still mean the same path.
 func (s *shadow) split(n *run, blocks int, tokens float64) *run {
-	head := &run{tokens: min(max(tokens, 0), n.tokens), parent: n.parent, children: 1, users: n.users}
+	head := &run{tokens: min(max(tokens, 0), n.tokens), parent: n.parent, children: 1, users: n.users, born: n.born, uses: n.uses}
 	head.hashes = append(head.hashes, n.hashes[:blocks]...) // a copy, since the head outlives the tail
 	n.hashes, n.tokens, n.parent = n.hashes[blocks:], n.tokens-head.tokens, head
 	s.runs[head.hashes[0]], s.runs[n.hashes[0]] = head, n

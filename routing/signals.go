@@ -25,6 +25,8 @@ type scraped struct {
 	density               float64 // KV cache used per resident token: below 1 with sliding windows
 	preemptions           Signal
 	preempting            bool
+	crowd                 float64 // requests running at the last scrape, if others waited although none was prefilling
+	seats                 float64 // the engine's own limit on running requests, once it has shown; else 0
 
 	// A scrape is of an unknown moment since the last, so it is compared with the ledger's extremes.
 	mostSequences, mostResident, leastResident float64
@@ -51,6 +53,7 @@ func (r *Router) Observe(now time.Duration, id string, s Signals) {
 	p.noteExtremes()
 	p.observeLoad(s)
 	p.observeUsage(s)
+	p.observeSeats(s)
 	if !p.knowsLoad || !p.knowsUsage {
 		r.assumeAverage(p)
 	}
@@ -79,6 +82,29 @@ func (p *replica) observeUsage(s Signals) {
 	if s.Waiting.Value == 0 && p.leastResident > p.capacity()/4 {
 		p.density += 0.3 * (min(used/p.leastResident, 1) - p.density)
 	}
+}
+
+// observeSeats finds an engine's limit on running requests, which no metric states.
+func (p *replica) observeSeats(s Signals) {
+	running, before := s.Running.Value, p.crowd
+	if running > p.seats {
+		p.seats = 0
+	}
+	p.crowd = 0
+	if s.Waiting.Value > 0 && p.all.sequences > running && p.running.sequences >= running {
+		if p.crowd = running; running == before {
+			p.seats = running
+		}
+	}
+}
+
+// seated reports whether the engine is at its limit, with a few waiting so that no seat stays empty.
+func (p *replica) seated() bool {
+	limit := p.seats*1.05 + 2
+	if p.streaming >= limit {
+		p.seats = 0 // more are answering than could be
+	}
+	return p.seats > 0 && p.all.sequences >= limit
 }
 
 // assumeAverage gives p, for the signals that it lacks, the mean foreign load of the replicas that have them.

@@ -1,0 +1,84 @@
+package routing
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	sampledStreams = 24
+	dutyPersists   = 0.8 // how much of a replica's recent prefill load is expected to go on
+	leastGain      = 0.1 // of the TPOT objective: even an overloaded replica recovers in the end
+)
+
+// outlook is how a replica's streams are expected to fare. A stream meets its TPOT objective if its answer goes on
+// long enough for its later tokens to make up for the stalls.
+type outlook struct {
+	stall float64 // seconds of prefill to sit through first
+	tpot  float64 // seconds per token after that
+	gain  float64 // by how much that beats the objective
+	doubt float64 // seconds: the size of the stalls that may come besides
+}
+
+func (r *Router) outlook(p *replica, stall float64, b batch) outlook {
+	objective := seconds(r.options.TPOT)
+	tpot := p.curve.step(b) / (1 - min(dutyPersists*p.duty(), 0.95))
+	return outlook{stall, tpot, max(objective-tpot, leastGain*objective), 2 * p.pool.meanPrefill.value}
+}
+
+// recovers is the share of answers that are long enough for a stream that has made so many tokens, so many seconds late.
+func (o *outlook) recovers(t *Ticket, made, late float64) float64 {
+	late += o.stall
+	late = (late + math.Sqrt(late*late+o.doubt*o.doubt)) / 2 // max(late, 0), blurred
+	needed := made + late/o.gain
+	if limit := t.request.MaxTokens; limit > 0 && needed > float64(limit) {
+		return 0
+	}
+	return t.habits.lengths.beyond(needed)
+}
+
+// harm estimates how many of the replica's requests would miss their TPOT objective because of t.
+// One that is sure to miss has nothing to lose, so long prefills gather away from the streams that do.
+func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
+	p := o.replica
+	if len(p.tickets) == 0 {
+		return 0
+	}
+	backlog, worked, step := max(p.remaining(now), 0), p.worked(now), p.curve.step(p.batch())
+	before, after := r.outlook(p, backlog, p.batch()), r.outlook(p, backlog+o.Prefill, p.batchWith(t))
+
+	var harm, sampled float64
+	for i := 0; i < len(p.tickets); i += len(p.tickets)/sampledStreams + 1 {
+		s := p.tickets[i]
+		if sampled++; s.late {
+			continue
+		}
+		made, late := 1.0, -min(max(s.workedBy-worked, 0), backlog) // a prefill is not stalled by those ahead of it
+		if s.phase == decoding {
+			made = max(s.made/s.sequences, 1) + max(seconds(now-s.madeAt)-(worked-s.workedAt), 0)/step
+			late = seconds(now-s.firstAt) - seconds(r.options.TPOT)*(made-1)
+		}
+		if alive := s.habits.lengths.beyond(made); alive > 1e-4 {
+			harm += (before.recovers(s, made, late) - after.recovers(s, made, late)) / alive
+		}
+	}
+	return harm * float64(len(p.tickets)) / sampled
+}
+
+// ownRisk is the chance that t itself misses an objective.
+func (r *Router) ownRisk(now time.Duration, t *Ticket, o *offer) float64 {
+	ahead := r.outlook(o.replica, 0, o.replica.batchWith(t))
+	ttft := seconds(now-t.request.Arrival) + o.ttft(now)
+	return 1 - within(ttft, r.options.TTFT)*within(ahead.tpot, r.options.TPOT)*ahead.recovers(t, 1, 0)
+}
+
+// within is the chance that a prediction, good to 20%, meets an objective.
+func within(predicted float64, objective time.Duration) float64 {
+	return min(max((1.2-predicted/seconds(objective))/0.4, 0), 1)
+}
+
+func (p *replica) batchWith(t *Ticket) batch {
+	b := p.batch()
+	b.add(t.sequences, t.prompt)
+	return b
+}

@@ -1,0 +1,30 @@
+package routing
+
+import "time"
+
+// tempo follows how fast a replica's streams are going right now.
+type tempo struct {
+	prefill float64 // predicted seconds of prefill placed lately, fading over the horizon
+	horizon float64 // seconds
+	fadedAt time.Duration
+
+	measured, predicted float64 // seconds between reports of progress, fading likewise
+}
+
+// fade forgets what lies further back than about the horizon.
+func (m *tempo) fade(now time.Duration, horizon float64) {
+	if now > m.fadedAt {
+		keep := horizon / (horizon + seconds(now-m.fadedAt))
+		m.prefill, m.measured, m.predicted, m.fadedAt = m.prefill*keep, m.measured*keep, m.predicted*keep, now
+	}
+	m.horizon = max(horizon, 1e-3)
+}
+
+// duty is the share of recent time that went to prefill.
+func (m *tempo) duty() float64 { return m.prefill / m.horizon }
+
+// drag is how much slower the streams run than the curve says.
+func (m *tempo) drag() float64 {
+	const prior = 0.1 // seconds
+	return (m.measured + prior) / (m.predicted + prior)
+}
