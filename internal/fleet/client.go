@@ -39,6 +39,7 @@ func newClient(ctx context.Context, target Target, options Options) *client {
 			return options.Dial(ctx, "tcp", address)
 		},
 		MaxIdleConnDuration:       maxIdle,
+		ConnPoolStrategy:          fasthttp.LIFO, // so that a spare connection goes idle and is closed
 		MaxIdemponentCallAttempts: 1,
 		MaxResponseBodySize:       maxPageBytes,
 		ReadBufferSize:            16 << 10,
