@@ -88,6 +88,9 @@ func Prepare(ctx context.Context, client *Client, source dataset.Source, options
 	if options.Path == "" && !options.RawPrompts && (source.Format == dataset.Prompts || options.Turns > 1) {
 		b.path = ChatPath
 	}
+	if strings.ContainsFunc(options.RequestID+options.Path, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return nil, UsageError("--endpoint and --request-id-prefix must be ASCII without spaces")
+	}
 	if options.Turns > 1 && !isChat(b.path) {
 		return nil, UsageError("--turns needs the chat endpoint")
 	}
@@ -124,7 +127,7 @@ func (b *Bench) survey(ctx context.Context) error {
 			continue
 		case r.Body != nil && b.options.Path != "" && b.pathOf(item) != b.path:
 			return UsageError(fmt.Sprintf("%s, line %d: this request is not for %s: leave out --endpoint and --backend", d.Name, item.Line, b.path))
-		case r.Body["model"] != nil && b.client.server.Model == "" && !b.keepsModel(item):
+		case r.Body["model"] != nil && !b.client.modelGiven && !b.keepsModel(item):
 			renamed++
 		case d.Format == dataset.ShareGPT:
 			b.chosen = append(b.chosen, r)

@@ -4,24 +4,17 @@
 package replay
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
-
-	"github.com/kvrouter/kvrouter/internal/sse"
 )
 
 // The routes that are benchmarked.
@@ -30,12 +23,8 @@ const (
 	TextPath = "/v1/completions"
 )
 
-const (
-	connectTimeout = 5 * time.Second
-	maxReply       = 16 << 20 // of a reply that is not a stream
-	// maxStreams bounds a run without a concurrency limit, below the ports that one address offers.
-	maxStreams = 20_000
-)
+// connectTimeout is how long a server may take to list its models.
+const connectTimeout = 5 * time.Second
 
 // Server says where and how to send requests.
 type Server struct {
@@ -55,8 +44,8 @@ type Client struct {
 	Model       string
 	MaxModelLen int // 0 when the server does not say
 
-	server      Server
-	http        *http.Client
+	link
+	modelGiven  bool
 	models      []string
 	noTokenizer bool
 	rulers      map[string]ruler // by route
@@ -83,20 +72,12 @@ func Connect(ctx context.Context, server Server) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if server.URL = base.String(); server.Dial == nil {
-		server.Dial = (&net.Dialer{Timeout: connectTimeout}).DialContext
-	}
-	transport := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         server.Dial,
-		TLSClientConfig:     &tls.Config{InsecureSkipVerify: server.Insecure},
-		TLSHandshakeTimeout: connectTimeout,
-		MaxIdleConnsPerHost: maxStreams,
-		IdleConnTimeout:     4 * time.Second, // vLLM closes at 5
-		DisableCompression:  true,
+	connections, err := newLink(base, server)
+	if err != nil {
+		return nil, err
 	}
 	base.User = nil
-	c := &Client{URL: base.String(), Model: server.Model, server: server, http: &http.Client{Transport: transport}, rulers: map[string]ruler{}}
+	c := &Client{URL: base.String(), Model: server.Model, link: connections, modelGiven: server.Model != "", rulers: map[string]ruler{}}
 	for deadline := time.Now().Add(server.Wait); ; {
 		err := c.findModel(ctx)
 		if err == nil {
@@ -109,8 +90,8 @@ func Connect(ctx context.Context, server Server) (*Client, error) {
 	}
 }
 
-// Close releases idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+// Close releases the connections.
+func (c *Client) Close() { c.close() }
 
 func (c *Client) findModel(ctx context.Context) error {
 	var list struct {
@@ -164,79 +145,6 @@ func (c *Client) explain(err error) error {
 func complains(err error, field string) bool {
 	_, after, found := strings.Cut(err.Error(), field)
 	return found && !strings.HasPrefix(after, "':") && !strings.HasPrefix(after, `":`)
-}
-
-// do sends a GET, or a POST if there is a body. Any status but 200 is a statusError.
-func (c *Client) do(ctx context.Context, path string, body []byte, id string) (*http.Response, error) {
-	method := http.MethodPost
-	if body == nil {
-		method = http.MethodGet
-	}
-	request, err := http.NewRequestWithContext(ctx, method, c.server.URL+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if c.server.APIKey != "" {
-		request.Header.Set("Authorization", "Bearer "+c.server.APIKey)
-	}
-	if id != "" {
-		request.Header.Set("X-Request-Id", id)
-	}
-	maps.Copy(request.Header, c.server.Header)
-	request.Host = cmp.Or(c.server.Header.Get("Host"), request.Host)
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil, errors.Unwrap(err) // without the URL
-	}
-	if response.StatusCode == http.StatusOK {
-		return response, nil
-	}
-	defer func() { _ = response.Body.Close() }()
-	message, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
-	if chunk := sse.Parse(message); len(chunk.Message) > 0 {
-		message = unescape(chunk.Message)
-	}
-	return nil, statusError{response.StatusCode, c.tidy(string(message))}
-}
-
-func (c *Client) fetch(ctx context.Context, timeout time.Duration, path string, body []byte) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
-	defer cancel()
-	response, err := c.do(ctx, path, body, "")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	return io.ReadAll(io.LimitReader(response.Body, maxReply))
-}
-
-// tidy makes a server's words safe to print: one short line, without the key.
-func (c *Client) tidy(message string) string {
-	if len(c.server.APIKey) >= 8 { // a shorter one would match ordinary words
-		message = strings.ReplaceAll(message, c.server.APIKey, "…")
-	}
-	return fmt.Sprintf("%.300s", strings.Join(strings.FieldsFunc(message, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
-}
-
-// unescape decodes the inside of a JSON string.
-func unescape(inside []byte) []byte {
-	var text string
-	_ = json.Unmarshal(slices.Concat([]byte(`"`), inside, []byte(`"`)), &text) // the scanner has checked it
-	return []byte(text)
-}
-
-type statusError struct {
-	code    int
-	message string
-}
-
-func (e statusError) Error() string { return fmt.Sprintf("status %d: %s", e.code, e.message) }
-
-// status returns the HTTP status behind an error, or 0.
-func status(err error) int {
-	refusal, _ := errors.AsType[statusError](err)
-	return refusal.code
 }
 
 // sleep reports whether the time passed before ctx ended.

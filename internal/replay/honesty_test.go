@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -249,4 +251,29 @@ func TestTheResultHasTheKeysOfVLLM(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTLSAndHeaders(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"data":[{"id":"%s %s %s"}]}`, r.URL.Path, r.Header.Get("Authorization"), r.Header.Get("X-Team"))
+	}))
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	target := Server{URL: server.URL + "/llm/v1/", APIKey: "k", Header: http.Header{"X-Team": {"a"}}}
+	if _, err := Connect(t.Context(), target); !strings.Contains(fmt.Sprint(err), "certificate") {
+		t.Errorf("an unknown certificate: %v", err)
+	}
+	target.Insecure = true
+	client, err := Connect(t.Context(), target)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if client.Close(); client.Model != "/llm/v1/models Bearer k a" {
+		t.Errorf("the server saw %q", client.Model)
+	}
+	target.Header.Set("X-Team", "a\r\nX-Other: b")
+	if _, err := Connect(t.Context(), target); !strings.Contains(fmt.Sprint(err), "X-Team") {
+		t.Errorf("a line break in a header: %v", err)
+	}
 }

@@ -127,7 +127,7 @@ func (b *Bench) pathOf(item dataset.Item) string {
 // keepsModel reports whether a whole request names a model of the server's, and the user no other.
 func (b *Bench) keepsModel(item dataset.Item) bool {
 	var model string
-	return b.client.server.Model == "" && json.Unmarshal(item.Body["model"], &model) == nil && slices.Contains(b.client.models, model)
+	return !b.client.modelGiven && json.Unmarshal(item.Body["model"], &model) == nil && slices.Contains(b.client.models, model)
 }
 
 // outputLength is the number of tokens that a turn asks for, or 0 if it sets no limit.

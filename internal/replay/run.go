@@ -14,6 +14,8 @@ import (
 )
 
 const (
+	// maxStreams bounds a run without a concurrency limit, below the ports that one address offers.
+	maxStreams = 20_000
 	// lookahead is how many requests are built before they are due.
 	lookahead = 64
 	// heartbeat is how often a run checks that it is getting the CPU.

@@ -1,12 +1,13 @@
 package replay
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
 	"time"
+
+	"github.com/valyala/fasthttp"
 
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -48,6 +49,7 @@ type streamReader struct {
 	due      time.Time
 	keepText bool
 
+	splitter   sse.Splitter
 	events     sse.Reader
 	timer      timing.Timer
 	now, ended time.Duration
@@ -55,33 +57,34 @@ type streamReader struct {
 }
 
 func (s *streamReader) receive(ctx context.Context, r request) error {
-	response, err := s.client.do(ctx, r.path, r.body, r.id)
-	if err != nil {
-		return err
+	err := s.client.do(ctx, r, s)
+	if err == nil {
+		err = s.event(s.splitter.Rest())
 	}
-	defer func() { _ = response.Body.Close() }()
-	s.pool, s.replica = s.client.tidy(response.Header.Get("X-Router-Pool")), s.client.tidy(response.Header.Get("X-Router-Replica"))
-	if strings.Contains(response.Header.Get("Content-Type"), "/json") {
+	switch {
+	case errors.Is(err, errInStream):
+		return err
+	case s.ended != 0 || s.finished && err == nil:
+		return nil
+	case err == nil:
+		return fmt.Errorf("%w: it ended before its answer did", errInStream)
+	case s.now > 0:
+		return fmt.Errorf("%w: %w", errInStream, err)
+	}
+	return err
+}
+
+func (s *streamReader) Head(head *fasthttp.ResponseHeader) error {
+	s.pool, s.replica = s.client.tidy(string(head.Peek("X-Router-Pool"))), s.client.tidy(string(head.Peek("X-Router-Replica")))
+	if bytes.Contains(head.ContentType(), []byte("/json")) {
 		return errors.New("the server sent a whole reply, not a stream, so it cannot be timed")
 	}
-	var splitter sse.Splitter
-	for buffer := make([]byte, 4<<10); err == nil; {
-		var n int
-		n, err = response.Body.Read(buffer)
-		s.now = time.Since(s.due)
-		if err := splitter.Feed(buffer[:n], s.event); err != nil {
-			return err
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		if err := s.event(splitter.Rest()); err != nil {
-			return err
-		}
-	}
-	if s.ended != 0 || s.finished && errors.Is(err, io.EOF) {
-		return nil
-	}
-	return fmt.Errorf("the stream ended before its answer did: %w", err)
+	return nil
+}
+
+func (s *streamReader) Body(data []byte) error {
+	s.now = time.Since(s.due)
+	return s.splitter.Feed(data, s.event)
 }
 
 func (s *streamReader) event(event []byte) error {

@@ -87,6 +87,7 @@ func (c Chart) SVG() (template.HTML, error) {
 	if drawn == 0 {
 		return "", nil
 	}
+	p.X.Min, p.Y.Min = min(0, p.X.Min), min(0, p.Y.Min) // so that a small difference looks small
 	canvas := vgsvg.New(440, 250)
 	p.Draw(draw.Crop(draw.New(canvas), 2, -8, 2, -4))
 	var svg strings.Builder

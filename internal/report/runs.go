@@ -115,6 +115,7 @@ func distributionCharts(runs []Run) (charts []Chart) {
 // lengthCharts show each pool; or each run, if there was no gateway.
 func lengthCharts(runs []Run) []Chart {
 	const mostDots = 3000
+	var names []string
 	ttft, tpot := map[string][]Point{}, map[string][]Point{}
 	for _, r := range runs {
 		for i, q := range r.Sample {
@@ -125,6 +126,9 @@ func lengthCharts(runs []Run) []Chart {
 			if i%(1+len(r.Sample)*len(runs)/mostDots) != 0 {
 				continue
 			}
+			if ttft[name] == nil {
+				names = append(names, name)
+			}
 			if ttft[name] = append(ttft[name], Point{X: float64(q.PromptTokens), Y: q.TTFT}); q.TPOT > 0 {
 				tpot[name] = append(tpot[name], Point{X: float64(q.PromptTokens), Y: q.TPOT})
 			}
@@ -132,7 +136,7 @@ func lengthCharts(runs []Run) []Chart {
 	}
 	chart := func(latency string, points map[string][]Point) Chart {
 		c := Chart{Title: latency + " against prompt length", X: "Prompt tokens", Y: latency + " (ms)"}
-		for _, name := range slices.Sorted(maps.Keys(ttft)) {
+		for _, name := range names {
 			c.Series = append(c.Series, Series{Name: name, Points: points[name], Dots: true})
 		}
 		return c
