@@ -11,9 +11,10 @@ from pathlib import Path
 import kills
 import mt_bench
 import pace
+import pools
 from servers import Lab
 
-CHECKS = ["pace", "mt-bench", "kills"]
+CHECKS = ["pace", "mt-bench", "kills", "pools"]
 
 
 def main() -> None:
@@ -32,16 +33,15 @@ def main() -> None:
             pace.check(lab)
         if set(chosen) == {"pace"}:
             return
-        first = lab.vllm(0, "--max-model-len=2048")
+        twins = [lab.vllm(slot, f"--max-model-len={pools.SMALL}") for slot in range(2)]
         if "mt-bench" in chosen:
-            has_fp8 = "avx512" in Path("/proc/cpuinfo").read_text()
-            if not has_fp8:
-                print("This CPU lacks AVX-512, which an FP8 cache needs, so both replicas are BF16.")
-            second = lab.vllm(1, "--max-model-len=8192", f"--kv-cache-dtype={'fp8' if has_fp8 else 'auto'}")
-            mt_bench.check(lab, [first, second], questions=80 if args.full else 8)
-            second.kill()
+            mt_bench.check(lab, twins, questions=80 if args.full else 8)
         if "kills" in chosen:
-            kills.check(lab, [first, lab.vllm(1, "--max-model-len=2048")], kills=10 if args.full else 1)
+            kills.check(lab, twins, kills=10 if args.full else 1)
+        if "pools" in chosen:
+            slot = 0 if twins[0].process.returncode is not None else 1
+            twins.pop(slot).kill()
+            pools.check(lab, twins[0], slot)
 
 
 if __name__ == "__main__":

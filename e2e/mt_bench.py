@@ -23,8 +23,6 @@ def check(lab: Lab, replicas: Sequence[Server], questions: int) -> None:
 
     path = lab.folder / "mt-bench.json"
     with lab.gateway(replicas) as gateway:
-        for r in gateway.replicas():
-            print(f"{r['url']}: {r['precision']}, limit {r['max_model_len']}, KV cache of {r['kv_tokens']} tokens")
         before = counters()
         flags = ["--dataset=mt-bench", "--turns=2", f"--num-prompts={questions}", "--max-concurrency=8"]
         flags += ["--temperature=0", "--save-detailed", f"--result-json={path}", f"--url={gateway.url}"]
@@ -45,8 +43,13 @@ def check(lab: Lab, replicas: Sequence[Server], questions: int) -> None:
     pairs = [(first, turns[conversation, 2]) for (conversation, turn), first in turns.items() if turn == 1]
     # A conversation with less than a block in the cache has nothing to return to.
     warm = [(a, b) for a, b in pairs if a["prompt_tokens"] + a["output_tokens"] > BLOCK_TOKENS]
-    returned = [b for a, b in warm if a["replica"] == b["replica"]]
-    hits = sum(1 for second in returned if second["cached_tokens"])
+    returned = [(a, b) for a, b in warm if a["replica"] == b["replica"]]
+    hits = sum(1 for _, second in returned if second["cached_tokens"])
     print(f"Of {len(pairs)} second turns, {len(warm)} had a block cached; {len(returned)} returned to it, {hits} hit.")
     require(len(returned) >= 0.9 * len(warm), "too few second turns returned to their replica")
-    require(hits >= max(1, 0.9 * len(returned)), "vLLM reported too few cache hits")
+    require(len({first["replica"] for first, _ in pairs}) == len(replicas), "a replica was left idle")
+    # Only the first prompt is sure to hit: the answer may be split into other tokens when it is read back.
+    for first, second in returned:
+        blocks = first["prompt_tokens"] // BLOCK_TOKENS
+        require(second["cached_tokens"] >= blocks * BLOCK_TOKENS, f"{second} missed the cache")
+    require(2 * hits > len(returned), "vLLM reported too few cache hits")
