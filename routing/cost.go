@@ -2,6 +2,7 @@ package routing
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -14,6 +15,7 @@ const (
 	preferenceWeight = 0.1  // of the request's own time on an idle replica
 	overflowWeight   = 20   // times the answer's duration, per whole KV cache of overflow
 	missWeight       = 8    // TTFT objectives, per request that misses either objective
+	slightRisk       = 0.02 // any less is noise, which must not upset the balance of a lightly loaded fleet
 	fullUsage        = 0.97 // of a KV cache; the rest is for answers that outgrow their estimate
 )
 
@@ -25,24 +27,27 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 			warmest = o
 		}
 	}
+	known := true
 	for i := range offers {
 		o := &offers[i]
+		known = known && o.replica.pool.known()
 		o.replica.tempo.fade(now, t.habits.output.value*seconds(r.options.TPOT)/2)
 		r.price(now, t, o, warmest)
 		o.busy = r.cannotStart(now, t, o)
 	}
+	r.preferByLength(t, offers)
 	if t.deferred {
 		offers = narrow(offers, (*offer).open) // it has waited enough for the best
 	}
 	ranked := r.cheapest(offers)
-	if !slices.ContainsFunc(ranked, (*offer).open) || slices.ContainsFunc(ranked, func(o *offer) bool { return !o.replica.pool.known() }) {
+	if !slices.ContainsFunc(ranked, (*offer).open) || !known {
 		return ranked
 	}
 
 	// Risk takes a look at the running streams, so only the finalists get one.
 	for _, o := range ranked {
 		harm := r.harm(now, t, o)
-		o.Risk = missWeight * seconds(r.options.TTFT) * (harm + r.ownRisk(now, t, o))
+		o.Risk = missWeight * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
 		o.Cost += o.Risk
 		o.busy = o.busy || r.queue.saturated(now) && harm > 1 && !t.owed
 	}
@@ -65,10 +70,24 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer) {
 		o.Cache = reuseWeight * c.prefill(prefillOf(from, warmest.cached))
 	}
 	o.Memory = overflowWeight * o.Decode * p.overflow(t, o)
-	if r.disfavours(t, p) {
-		o.Preference = preferenceWeight * (o.Prefill + t.output*c.step(own))
+	o.Cost = o.Wait + o.Prefill + o.Decode + o.Others + o.Cache + o.Memory
+	o.alone = c.prefill(prefillOf(0, o.cached).plus(o.work)) + t.output*c.step(own)
+}
+
+// preferByLength makes sure that, on an idle and cold fleet, the length alone chooses the precision.
+func (r *Router) preferByLength(t *Ticket, offers []offer) {
+	favourite := math.Inf(1)
+	for i := range offers {
+		if o := &offers[i]; !r.disfavours(t, o.replica) {
+			favourite = min(favourite, o.alone)
+		}
 	}
-	o.Cost = o.Wait + o.Prefill + o.Decode + o.Others + o.Cache + o.Memory + o.Preference
+	for i := range offers {
+		if o := &offers[i]; r.disfavours(t, o.replica) && !math.IsInf(favourite, 1) {
+			o.Preference = preferenceWeight*o.alone + max(favourite-o.alone, 0)
+			o.Cost += o.Preference
+		}
+	}
 }
 
 // overflow is the share of p's KV cache by which t would not fit.

@@ -68,7 +68,7 @@ const (
 	scaleDoubt = 9     // prior variance of the logarithm of all terms together: an engine may be 100 times slower
 	shapeDoubt = 0.5   // and of each term alone
 	noise      = 0.04  // variance of the logarithm of one measurement
-	drift      = 2e-5  // per measurement, how much of the prior doubt returns
+	drift      = 1e-5  // variance that each measurement adds, to each term and to all together, since engines change
 	enough     = 16    // measurements before a fit is trusted
 	goodError  = 0.3   // a mean error below this earns trust
 	badError   = 0.45  // and one above this loses it
@@ -84,19 +84,13 @@ type fit struct {
 	trusted    bool
 }
 
-func priorCovariance(i, j int) float64 {
-	if i == j {
-		return scaleDoubt + shapeDoubt
-	}
-	return scaleDoubt
-}
-
 func newFit() fit {
 	f := fit{curve: publishedCurve()}
 	for i := range terms {
 		for j := range terms {
-			f.covariance[i][j] = priorCovariance(i, j)
+			f.covariance[i][j] = scaleDoubt
 		}
+		f.covariance[i][i] += shapeDoubt
 	}
 	return f
 }
@@ -117,11 +111,18 @@ func (f *fit) add(a amounts, measured, weight float64) float64 {
 		variance += gain[i] * share[i]
 	}
 	variance *= max(1, math.Abs(surprise)/math.Sqrt(variance)) // an outlier pulls no harder than one deviation
+	wander := drift * weight
+	if !f.trusted {
+		wander *= 50
+	}
 	for i := range terms {
 		k := gain[i] / variance
 		f.curve[i] = max(f.curve[i]*math.Exp(k*surprise), leastTerm)
 		for j := range terms {
-			f.covariance[i][j] += drift*(priorCovariance(i, j)-f.covariance[i][j]) - k*gain[j]
+			f.covariance[i][j] += wander - k*gain[j]
+		}
+		if f.covariance[i][i] < 2*shapeDoubt {
+			f.covariance[i][i] += wander
 		}
 	}
 	f.miss.add(min(math.Abs(surprise), 1), weight, 64)

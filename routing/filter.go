@@ -18,6 +18,7 @@ type offer struct {
 	cached float64 // tokens that the replica is expected to reuse
 	work   work    // the prefill that remains
 	tie    uint64  // the lowest wins among equal costs
+	alone  float64 // seconds that the request would take on this replica if it were cold and idle
 	busy   bool    // the replica could not start the request now
 }
 
@@ -131,14 +132,17 @@ func (r *Router) roomier(t *Ticket, maxLen int) bool {
 
 // matchPrefixes works out how much of t's prompt each replica would have to compute.
 func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
-	key := r.random.Uint64()
+	key, fitted := r.random.Uint64(), true
+	for i := range offers {
+		fitted = fitted && offers[i].replica.pool.trusted
+	}
 	if blocks := t.request.Blocks; len(blocks) > 0 && r.score == nil {
 		key = blocks[0].Hash
 	}
 	for i := range offers {
 		o := &offers[i]
 		p := o.replica
-		p.curve = r.curveOf(p)
+		p.curve = r.curveOf(p, fitted)
 		o.tie = rendezvous(key, p)
 		if !p.NoPrefixCache {
 			o.match = p.shadow.match(t)

@@ -36,11 +36,13 @@ func (p *pool) tokensPerEvent() float64 {
 // known reports whether the pool's curve can be compared with the objectives.
 func (p *pool) known() bool { return p.trusted && p.decodes >= enough/2 }
 
-// curveOf is the curve to expect of p. Without a good fit all replicas get the same shape, which ranks them by their
-// tokens and requests alone.
-func (r *Router) curveOf(p *replica) curve {
-	if p.pool.trusted {
-		return p.pool.curve.times(p.lag.factor())
+// curveOf is the curve to expect of p. Unless all the replicas compared have a good fit, they get one shape and scale,
+// which ranks them by their tokens and requests alone.
+func (r *Router) curveOf(p *replica, fitted bool) curve {
+	if fitted {
+		c := p.pool.curve.times(p.lag.factor())
+		c[perSequence] = max(c[perSequence], c[perStep]/1000) // load must count even where it has not shown yet
+		return c
 	}
 	return publishedCurve().times(r.pace.factor() * p.lag.factor())
 }
@@ -117,7 +119,7 @@ func (r *Router) measure(p *replica, a amounts, measured, weight float64) {
 	r.pace.add(math.Log(measured/published.seconds(a)), weight, 0)
 	lag, trusted := p.lag.factor(), p.pool.trusted
 	surprise := p.pool.add(a, measured/lag, weight)
-	if trusted || p.pool.miss.weight >= enough {
+	if trusted {
 		// Leaning towards no lag leaves a change in the whole pool to the pool's fit.
 		p.lag.add(0.9*(min(max(surprise, -1), 1)+math.Log(lag)), weight, lagTolerance)
 	}

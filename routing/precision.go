@@ -8,7 +8,7 @@ import (
 const (
 	publishedBreakEven = 7000
 	never              = math.MaxInt
-	clearLead          = 0.04 // of one precision over the other; beyond the fits' own doubt
+	clearLead          = 0.03 // of one precision over the other; beyond the fits' own doubt
 )
 
 // fp8From is the prompt length from which FP8 is preferred.
@@ -49,7 +49,7 @@ func breakEven(bf16, fp8 *fit, output float64) int {
 	for length := 128.0; length <= 1<<17; length *= math.Sqrt2 {
 		alone := decode(output, batch{1, length}, prefillOf(0, length))
 		lead = math.Log(bf16.curve.seconds(alone) / fp8.curve.seconds(alone))
-		margin := clearLead + 3*math.Sqrt(bf16.doubt(alone)+fp8.doubt(alone))
+		margin := clearLead + 2*math.Sqrt(bf16.doubt(alone)+fp8.doubt(alone))
 		if lead < -margin {
 			lastLoss, firstWin = length, 0
 		} else if lead > margin && firstWin == 0 {

@@ -67,9 +67,13 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 
 // ownRisk is the chance that t itself misses an objective.
 func (r *Router) ownRisk(now time.Duration, t *Ticket, o *offer) float64 {
-	ahead := r.outlook(o.replica, 0, o.replica.batchWith(t))
-	ttft := seconds(now-t.request.Arrival) + o.ttft(now)
-	return 1 - within(ttft, r.options.TTFT)*within(ahead.tpot, r.options.TPOT)*ahead.recovers(t, 1, 0)
+	p := o.replica
+	timely := within(seconds(now-t.request.Arrival)+o.ttft(now), r.options.TTFT)
+	if len(p.tickets) == 0 { // its recent prefills may have come from one client in a loop, and say nothing of the next
+		return 1 - timely*within(p.curve.step(p.batchWith(t)), r.options.TPOT)
+	}
+	ahead := r.outlook(p, 0, p.batchWith(t))
+	return 1 - timely*within(ahead.tpot, r.options.TPOT)*ahead.recovers(t, 1, 0)
 }
 
 // within is the chance that a prediction, good to 20%, meets an objective.

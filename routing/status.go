@@ -26,7 +26,7 @@ func (r *Router) Status(now time.Duration) []ReplicaStatus {
 	all := make([]ReplicaStatus, len(r.replicas))
 	for i, p := range r.replicas {
 		p.settle(now)
-		c := r.curveOf(p)
+		c := r.curveOf(p, p.pool.trusted)
 		all[i] = ReplicaStatus{
 			ID: p.ID, State: p.state, Warming: p.state == Healthy && now < p.warmAt, InFlight: len(p.tickets),
 			Prefilling: p.prefilling, PendingTokens: int(p.pending.tokens), ResidentTokens: int(p.resident()),

@@ -1,6 +1,9 @@
 package routing
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // tempo follows how fast a replica's streams are going right now.
 type tempo struct {
@@ -13,11 +16,11 @@ type tempo struct {
 
 // fade forgets what lies further back than about the horizon.
 func (m *tempo) fade(now time.Duration, horizon float64) {
+	m.horizon = max(horizon, 1e-3)
 	if now > m.fadedAt {
-		keep := horizon / (horizon + seconds(now-m.fadedAt))
+		keep := math.Exp(-seconds(now-m.fadedAt) / m.horizon)
 		m.prefill, m.measured, m.predicted, m.fadedAt = m.prefill*keep, m.measured*keep, m.predicted*keep, now
 	}
-	m.horizon = max(horizon, 1e-3)
 }
 
 // duty is the share of recent time that went to prefill.
