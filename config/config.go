@@ -2,18 +2,24 @@
 package config
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"log/slog"
+	"strings"
 	"time"
 )
 
 // Config is everything that the gateway can be told. Start from Default, Load or Parse.
 type Config struct {
 	Listen   string // the clients' address
+	TLS      TLS    // of that address
+	CORS     CORS
 	Admin    Admin
 	Pools    []Pool
 	Routing  Routing
 	Aliases  Aliases
-	Tenants  []Tenant // once any is listed, a key is required
+	Splits   map[string][]Share // aliases that stand for several models
+	Tenants  []Tenant           // once any is listed, a key is required
 	Timeouts Timeouts
 	Limits   Limits
 	Failover Failover
@@ -24,6 +30,30 @@ type Admin struct {
 	Listen string
 	Token  Secret
 	Pprof  bool
+	TLS    TLS
+}
+
+// TLS names a listener's certificate and its key, in PEM files that are read again when they change. Empty is plain HTTP.
+type TLS struct {
+	CertFile, KeyFile string
+}
+
+// CORS says which web pages may call the gateway.
+type CORS struct {
+	Origins []string // such as https://app.example; "*" is any
+}
+
+// PoolTLS tunes the connections to a pool's https replicas.
+type PoolTLS struct {
+	CAFile            string // in place of the system's authorities
+	CertFile, KeyFile string // a client certificate
+	ServerName        string // in place of each URL's host
+}
+
+// Share is one model's part of a split.
+type Share struct {
+	Model  string
+	Weight int
 }
 
 // Pool is a group of replicas.
@@ -31,6 +61,7 @@ type Pool struct {
 	Name      string    // empty: its replicas form the pools "bf16" and "fp8" by the precision that each reports
 	Precision Precision // empty: read from each replica
 	APIKey    Secret
+	TLS       PoolTLS
 	Backends  []string // scheme://host[:port] and nothing more
 }
 
@@ -74,11 +105,14 @@ func (a Aliases) Resolve(name string) string {
 
 // Tenant is a group of clients, known by their keys.
 type Tenant struct {
-	Name           string
-	Keys           []Secret
-	Precision      Precision // a pin; empty is none
-	Priority       Priority  // empty is Interactive
-	MaxConcurrency int       // 0 is no limit
+	Name            string
+	Keys            []Secret  // each the key itself, or "sha256:" and its digest in hexadecimal
+	Models          []string  // those that it may use; empty is all
+	Precision       Precision // a pin; empty is none
+	Priority        Priority  // empty is Interactive
+	MaxConcurrency  int       // 0 is no limit
+	TokensPerMinute int       // 0 is no limit
+	IsolateCache    bool      // its prompts share no cached prefix with anyone else's
 }
 
 // Priority orders waiting requests.
@@ -104,6 +138,7 @@ type Limits struct {
 	Queue              int   // waiting requests; 0 lets none wait
 	QueueBytes         int64 // the bodies of waiting requests
 	BodyMemory         int64 // all request bodies held at once
+	Connections        int   // of clients
 	ReplicaConcurrency int   // requests in flight on one replica; 0 is worked out from load
 }
 
@@ -131,14 +166,33 @@ func (Secret) LogValue() slog.Value { return slog.StringValue(mask) }
 // MarshalText implements encoding.TextMarshaler.
 func (Secret) MarshalText() ([]byte, error) { return []byte(mask), nil }
 
+const digestPrefix = "sha256:"
+
+// Digest returns the SHA-256 of a key, which a key that begins with "sha256:" spells out.
+func (s Secret) Digest() [sha256.Size]byte {
+	digest, _ := s.digest()
+	return digest
+}
+
+func (s Secret) digest() (digest [sha256.Size]byte, ok bool) {
+	spelled, hashed := strings.CutPrefix(string(s), digestPrefix)
+	if !hashed {
+		return sha256.Sum256([]byte(s)), true
+	}
+	decoded, err := hex.DecodeString(spelled)
+	copy(digest[:], decoded)
+	return digest, err == nil && len(decoded) == sha256.Size
+}
+
 // Default returns the default settings. They lack only a pool.
 func Default() Config {
 	return Config{
 		Listen:   "127.0.0.1:8080",
+		CORS:     CORS{Origins: []string{"*"}},
 		Admin:    Admin{Listen: "127.0.0.1:8081"},
 		Routing:  Routing{Policy: "cost", Spill: true, SLO: SLO{TTFT: 5 * time.Second, TPOT: 50 * time.Millisecond}},
 		Timeouts: Timeouts{Connect: 2 * time.Second, FirstToken: 5 * time.Minute, Stall: time.Minute, Drain: 10 * time.Minute},
-		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30},
+		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30, Connections: 50_000},
 		Failover: Failover{Resume: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
 	}
 }

@@ -48,16 +48,22 @@ func parse(t *testing.T, text string, overrides config.Overrides) config.Config 
 func TestEveryKeyIsRead(t *testing.T) {
 	want := config.Config{
 		Listen: "0.0.0.0:9000",
-		Admin:  config.Admin{Listen: "127.0.0.1:9001", Token: secret, Pprof: true},
+		Admin:  config.Admin{Listen: "127.0.0.1:9001", Token: secret, Pprof: true, TLS: config.TLS{CertFile: "both.pem", KeyFile: "both.pem"}},
+		TLS:    config.TLS{CertFile: "/etc/cert.pem", KeyFile: "key.pem"},
+		CORS:   config.CORS{Origins: []string{"https://app.example"}},
+		Splits: map[string][]config.Share{"canary": {{Model: "llama", Weight: 90}, {Model: "next", Weight: 10}}},
 		Pools: []config.Pool{
 			{Name: "short", Precision: config.BF16, APIKey: "0123", Backends: []string{"http://gpu-1:8000", "http://gpu-2:8000"}},
-			{Name: "long", Backends: []string{"https://gpu-3"}},
+			{Name: "long", Backends: []string{"https://gpu-3"}, TLS: config.PoolTLS{CAFile: "ca.pem", CertFile: "c.pem", KeyFile: "k.pem", ServerName: "gpu"}},
 		},
-		Routing:  config.Routing{Policy: "round-robin", FP8MinTokens: 9000, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
-		Aliases:  config.Aliases{"chat": "llama", "default": "chat"},
-		Tenants:  []config.Tenant{{Name: "search", Keys: []config.Secret{"key", "a${b}"}, Precision: config.FP8, Priority: config.Batch, MaxConcurrency: 64}},
+		Routing: config.Routing{Policy: "round-robin", FP8MinTokens: 9000, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
+		Aliases: config.Aliases{"chat": "llama", "default": "chat"},
+		Tenants: []config.Tenant{{
+			Name: "search", Keys: []config.Secret{"key", "a${b}", "first", "second"}, Precision: config.FP8, Priority: config.Batch, MaxConcurrency: 64,
+			Models: []string{"chat"}, TokensPerMinute: 5000, IsolateCache: true,
+		}},
 		Timeouts: config.Timeouts{Connect: time.Second, FirstToken: 2 * time.Minute, Stall: 30 * time.Second, Drain: time.Hour},
-		Limits:   config.Limits{Body: 1 << 20, Queue: 7, QueueBytes: 2e6, BodyMemory: 3 << 29, ReplicaConcurrency: 3},
+		Limits:   config.Limits{Body: 1 << 20, Queue: 7, QueueBytes: 2e6, BodyMemory: 3 << 29, ReplicaConcurrency: 3, Connections: 99},
 		Failover: config.Failover{Attempts: 2, RetryBudget: 0.5},
 	}
 	clean := read(t, "testdata/full.yaml")

@@ -12,6 +12,7 @@ import (
 // Overrides holds the flags of the command line. An empty field yields to its ROUTER_* variable, and that to the file.
 type Overrides struct {
 	Backends    []string // replace the file's pools with one pool without a name
+	APIKey      Secret   // of that pool
 	Listen      string
 	AdminListen string
 	Policy      string
@@ -88,10 +89,13 @@ func (o Overrides) apply(c *Config, r *report) {
 		source = "ROUTER_BACKEND"
 		backends = strings.FieldsFunc(env(source), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	}
+	pool := Pool{APIKey: cmp.Or(o.APIKey, Secret(env("ROUTER_API_KEY")))}
 	if len(backends) == 0 {
+		if o.APIKey != "" {
+			r.add("pools", "--api-key goes with --backend; in a file, give each pool its api_key")
+		}
 		return
 	}
-	var pool Pool
 	for i, backend := range backends {
 		pool.Backends = append(pool.Backends, trimBackend(backend))
 		r.origins[index("pools[0].backends", i)] = origin{override: source}

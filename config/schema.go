@@ -1,6 +1,8 @@
 package config
 
 import (
+	"strings"
+
 	"github.com/goccy/go-yaml/ast"
 )
 
@@ -9,7 +11,7 @@ func (d *decoder) config(c *Config) reader {
 		"version": scalar(d, new(int), parseVersion),
 		"listen":  scalar(d, &c.Listen, parseText),
 		"pools":   list(d, &c.Pools, d.pool),
-		"aliases": d.aliases(&c.Aliases),
+		"aliases": d.aliases(c),
 		"tenants": list(d, &c.Tenants, d.tenant),
 	}
 	for name, known := range d.sections(c) {
@@ -20,7 +22,14 @@ func (d *decoder) config(c *Config) reader {
 
 func (d *decoder) sections(c *Config) map[string]fields {
 	return map[string]fields{
+		"tls": d.certificate(&c.TLS),
+		"cors": {
+			"origins": list(d, &c.CORS.Origins, func(origin *string) reader {
+				return scalar(d, origin, func(text string) (string, error) { return strings.ToLower(strings.TrimSuffix(text, "/")), nil })
+			}),
+		},
 		"admin": {
+			"tls":    d.section(d.certificate(&c.Admin.TLS)),
 			"listen": scalar(d, &c.Admin.Listen, parseText),
 			"token":  d.secret(&c.Admin.Token),
 			"pprof":  scalar(d, &c.Admin.Pprof, parseBool),
@@ -45,6 +54,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"queue":               scalar(d, &c.Limits.Queue, parseCount),
 			"queue_bytes":         scalar(d, &c.Limits.QueueBytes, parseSize),
 			"body_memory":         scalar(d, &c.Limits.BodyMemory, parseSize),
+			"connections":         scalar(d, &c.Limits.Connections, parseCount),
 			"replica_concurrency": scalar(d, &c.Limits.ReplicaConcurrency, parseCount),
 		},
 		"failover": {
@@ -56,11 +66,21 @@ func (d *decoder) sections(c *Config) map[string]fields {
 	}
 }
 
+func (d *decoder) certificate(t *TLS) fields {
+	return fields{"cert_file": d.path(&t.CertFile), "key_file": d.path(&t.KeyFile)}
+}
+
 func (d *decoder) pool(p *Pool) reader {
 	return d.section(fields{
 		"name":      scalar(d, &p.Name, parseText),
 		"precision": scalar(d, &p.Precision, parseWord[Precision]),
 		"api_key":   d.secret(&p.APIKey),
+		"tls": d.section(fields{
+			"ca_file":     d.path(&p.TLS.CAFile),
+			"cert_file":   d.path(&p.TLS.CertFile),
+			"key_file":    d.path(&p.TLS.KeyFile),
+			"server_name": scalar(d, &p.TLS.ServerName, parseText),
+		}),
 		"backends": list(d, &p.Backends, func(url *string) reader {
 			return scalar(d, url, func(text string) (string, error) { return trimBackend(text), nil })
 		}),
@@ -69,23 +89,53 @@ func (d *decoder) pool(p *Pool) reader {
 
 func (d *decoder) tenant(t *Tenant) reader {
 	t.Priority = Interactive
-	return d.section(fields{
-		"name":            scalar(d, &t.Name, parseText),
-		"keys":            list(d, &t.Keys, d.secret),
-		"precision":       scalar(d, &t.Precision, parseWord[Precision]),
-		"priority":        scalar(d, &t.Priority, parseWord[Priority]),
-		"max_concurrency": scalar(d, &t.MaxConcurrency, parseCount),
+	var filed []Secret
+	read := d.section(fields{
+		"name":              scalar(d, &t.Name, parseText),
+		"keys":              list(d, &t.Keys, d.secret),
+		"precision":         scalar(d, &t.Precision, parseWord[Precision]),
+		"priority":          scalar(d, &t.Priority, parseWord[Priority]),
+		"max_concurrency":   scalar(d, &t.MaxConcurrency, parseCount),
+		"keys_file":         d.keysFile(&filed),
+		"models":            list(d, &t.Models, func(model *string) reader { return scalar(d, model, parseText) }),
+		"tokens_per_minute": scalar(d, &t.TokensPerMinute, parseCount),
+		"isolate_cache":     scalar(d, &t.IsolateCache, parseBool),
 	})
+	return func(key string, node ast.Node) {
+		read(key, node)
+		t.Keys = append(t.Keys, filed...)
+	}
 }
 
-func (d *decoder) aliases(into *Aliases) reader {
-	return func(key string, node ast.Node) {
-		*into = Aliases{}
-		for _, e := range d.entries(key, node, 0) {
-			d.origins[member(key, e.name)] = origin{line: e.line}
-			(*into)[e.name], _ = d.text(member(key, e.name), e.value)
+// aliases reads names for one model, and splits, which give models with their weights.
+func (d *decoder) aliases(c *Config) reader {
+	return func(section string, node ast.Node) {
+		c.Aliases = Aliases{}
+		for _, e := range d.entries(section, node, 0) {
+			key := member(section, e.name)
+			d.origins[key] = origin{line: e.line}
+			switch value := d.resolve(key, e.value).(type) {
+			case nil:
+			case *ast.MappingNode:
+				if c.Splits == nil {
+					c.Splits = map[string][]Share{}
+				}
+				c.Splits[e.name] = d.shares(key, value)
+			default:
+				c.Aliases[e.name], _ = d.text(key, value)
+			}
 		}
 	}
+}
+
+func (d *decoder) shares(key string, node ast.Node) (shares []Share) {
+	for _, e := range d.entries(key, node, 0) {
+		share := Share{Model: e.name}
+		d.origins[member(key, e.name)] = origin{line: e.line}
+		scalar(d, &share.Weight, func(text string) (int, error) { return parseCount(strings.TrimSuffix(text, "%")) })(member(key, e.name), e.value)
+		shares = append(shares, share)
+	}
+	return shares
 }
 
 func (d *decoder) secret(into *Secret) reader {

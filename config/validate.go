@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"net"
@@ -33,7 +34,15 @@ func (c Config) check(r *report) {
 	r.checkPools(c.Pools)
 	r.checkChoice("routing.policy", c.Routing.Policy, "policy", routing.Policies()...)
 	r.checkAliases(c.Aliases)
+	r.checkSplits(c)
 	r.checkTenants(c.Tenants)
+	r.checkPair("tls", c.TLS.CertFile, c.TLS.KeyFile)
+	r.checkPair("admin.tls", c.Admin.TLS.CertFile, c.Admin.TLS.KeyFile)
+	for i, origin := range c.CORS.Origins {
+		if u, err := url.Parse(origin); origin != "*" && (err != nil || u.Host == "" || u.Path != "" || strings.Contains(origin, "*")) {
+			r.addValue(index("cors.origins", i), origin, `must be "*" or an origin such as "https://app.example"`)
+		}
+	}
 
 	notNegative(r, "routing.fp8_min_tokens", c.Routing.FP8MinTokens)
 	notNegative(r, "routing.slo.ttft", c.Routing.SLO.TTFT)
@@ -43,6 +52,7 @@ func (c Config) check(r *report) {
 	positive(r, "timeouts.stall", c.Timeouts.Stall)
 	notNegative(r, "timeouts.drain", c.Timeouts.Drain)
 	positive(r, "limits.body", c.Limits.Body)
+	positive(r, "limits.connections", c.Limits.Connections)
 	notNegative(r, "limits.queue", c.Limits.Queue)
 	positive(r, "limits.queue_bytes", c.Limits.QueueBytes)
 	notNegative(r, "limits.replica_concurrency", c.Limits.ReplicaConcurrency)
@@ -89,8 +99,18 @@ func (r *report) checkAddress(key, address string) {
 	}
 }
 
+func (r *report) checkPair(key, certFile, keyFile string) {
+	if (certFile == "") != (keyFile == "") {
+		r.add(key, "needs both cert_file and key_file; they may be the same file")
+	}
+}
+
+func printable(s Secret) bool {
+	return !strings.ContainsFunc(string(s), func(c rune) bool { return c <= ' ' || c > '~' })
+}
+
 func (r *report) checkSecret(key string, s Secret) {
-	if strings.ContainsFunc(string(s), func(c rune) bool { return c <= ' ' || c > '~' }) {
+	if !printable(s) {
 		r.add(key, `must be printable ASCII without spaces; leave out "Bearer", and give each key an entry of its own`)
 	}
 }
@@ -120,6 +140,10 @@ func (r *report) checkPools(pools []Pool) {
 		}
 		r.checkPrecision(key+".precision", pool.Precision)
 		r.checkSecret(key+".api_key", pool.APIKey)
+		r.checkPair(key+".tls", pool.TLS.CertFile, pool.TLS.KeyFile)
+		if pool.TLS != (PoolTLS{}) && slices.ContainsFunc(pool.Backends, func(url string) bool { return strings.HasPrefix(url, "http://") }) {
+			r.add(key+".tls", "has no effect on an http:// backend; write https://")
+		}
 		if len(pool.Backends) == 0 {
 			r.add(key+".backends", `lists no replica; add a URL such as "http://gpu-1:8000"`)
 		}
@@ -182,8 +206,24 @@ func (r *report) checkAliases(aliases Aliases) {
 	}
 }
 
+func (r *report) checkSplits(c Config) {
+	for _, name := range slices.Sorted(maps.Keys(c.Splits)) {
+		key, total := member("aliases", name), 0
+		for _, share := range c.Splits[name] {
+			notNegative(r, member(key, share.Model), share.Weight)
+			if model := c.Aliases.Resolve(share.Model); c.Splits[model] != nil && share.Model != name {
+				r.add(member(key, share.Model), "leads to a split; name a model that a replica serves")
+			}
+			total += share.Weight
+		}
+		if total <= 0 {
+			r.add(key, "needs a model with a weight above 0, such as {llama-a: 90, llama-b: 10}")
+		}
+	}
+}
+
 func (r *report) checkTenants(tenants []Tenant) {
-	names, keys := map[string]string{}, map[Secret]string{}
+	names, keys := map[string]string{}, map[[sha256.Size]byte]string{}
 	for i, tenant := range tenants {
 		key := index("tenants", i)
 		if tenant.Name == "" {
@@ -197,15 +237,19 @@ func (r *report) checkTenants(tenants []Tenant) {
 		for j, secret := range tenant.Keys {
 			at := index(key+".keys", j)
 			r.checkSecret(at, secret)
-			if first, twice := keys[secret]; secret == "" {
+			digest, wellFormed := secret.digest()
+			if first, twice := keys[digest]; secret == "" {
 				r.add(at, "is empty")
+			} else if !wellFormed {
+				r.add(at, "must have 64 hexadecimal digits after "+digestPrefix)
 			} else if twice {
 				r.add(at, "is the same key as "+first+"; a key belongs to one tenant, once")
 			}
-			keys[secret] = at
+			keys[digest] = at
 		}
 		r.checkPrecision(key+".precision", tenant.Precision)
 		r.checkChoice(key+".priority", string(cmp.Or(tenant.Priority, Interactive)), "priority", string(Interactive), string(Batch))
 		notNegative(r, key+".max_concurrency", tenant.MaxConcurrency)
+		notNegative(r, key+".tokens_per_minute", tenant.TokensPerMinute)
 	}
 }

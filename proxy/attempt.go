@@ -37,6 +37,7 @@ type attempt struct {
 	replica   *replica
 	model     string        // as the replica lists it
 	placed    time.Duration // or queued, until it is placed
+	rank      int           // of the engine; -1 unless the replica has several
 	slot      int
 	reported  int // events that routing knows of
 
@@ -83,7 +84,11 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 	}
 	defer func() {
 		a.whole.Release()
-		g.dispatcher.finish(a, a.timer.Finish(g.now(), r.outcome, a.usage))
+		record := a.timer.Finish(g.now(), r.outcome, a.usage)
+		if r.route.is(light) {
+			record.Outcome = timing.Cancelled // so that it says nothing of the engine's speed or health
+		}
+		g.dispatcher.finish(a, record)
 	}()
 	if queued != nil {
 		start := g.now()
@@ -95,6 +100,9 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 		if a.replica == nil {
 			return nil, a.ticket.Err()
 		}
+	}
+	if r.owner != "" && a.replica.id != r.owner {
+		return nil, routing.ErrNoReplica
 	}
 	if r.exhausted(a.replica) {
 		return nil, errAllTried
@@ -113,7 +121,7 @@ func (a *attempt) relay() *failure {
 	edits, err := a.prepare()
 	if err == nil && !a.done {
 		var pieces [8][]byte
-		wire := r.wire(a.replica, http.MethodPost, r.route.path, r.body.Splice(pieces[:1], edits))
+		wire := r.wire(a.replica, r.route.method, r.target, r.body.Splice(pieces[:1], edits))
 		a.sent = r.gateway.now()
 		a.timer = timing.Start(a.sent)
 		a.waitingSince.Store(int64(a.sent))
@@ -122,6 +130,9 @@ func (a *attempt) relay() *failure {
 	}
 	switch {
 	case a.done:
+		return nil
+	case a.final:
+		a.end()
 		return nil
 	case err != nil:
 		return a.failureOf(err)
@@ -172,8 +183,8 @@ func (a *attempt) Body(data []byte) error {
 // deliver passes on a reply that came in one piece, unless another replica may do better.
 func (a *attempt) deliver() *failure {
 	r, body := a.request, a.whole.Bytes
-	c := sse.Parse(body)
 	status := a.head.Status
+	c := sse.Parse(body)
 	why := a.judgeError(status, c.Message)
 	if status == http.StatusOK && a.mayBeCut(&c) && a.wasCut(c.Usage) {
 		why = contextLimit
@@ -181,8 +192,11 @@ func (a *attempt) deliver() *failure {
 	if why != "" || r.client.Begun() {
 		return a.refusedWith(why, status, body)
 	}
-	a.usage, r.usage = c.Usage, c.Usage
+	if !r.route.is(light) {
+		a.usage, r.usage = c.Usage, c.Usage
+	}
 	if r.outcome = outcomeOf(status); r.outcome == timing.OK {
+		a.claim(c.ID)
 		a.succeeded(true)
 	}
 	if r.client.Reply(a.head, body) != nil {
@@ -205,7 +219,7 @@ func outcomeOf(status int) timing.Outcome {
 
 // mayBeCut reports whether c ends an answer that a replica with a larger context limit might have gone on with.
 func (a *attempt) mayBeCut(c *sse.Chunk) bool {
-	return a.placement.Roomier && string(c.Finish) == "length" && a.request.body.Sequences == 1
+	return a.placement.Roomier && a.request.owner == "" && string(c.Finish) == "length" && a.request.body.Sequences == 1
 }
 
 // wasCut reports whether it was the replica's limit that ended such an answer. Newer vLLM gives no other sign.

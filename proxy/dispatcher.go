@@ -25,6 +25,7 @@ type dispatcher struct {
 	router   *routing.Router
 	replicas []*replica          // the listed ones in order, then those that are finishing their requests
 	byID     map[string]*replica // the listed ones
+	byEngine map[string]*replica // the same, by the ids that routing knows
 	waiting  map[*routing.Ticket]*attempt
 	retries  health.RetryBudget
 	closed   bool
@@ -43,6 +44,11 @@ func (d *dispatcher) submit(a *attempt, q routing.Request) (queued <-chan struct
 	if !q.Retry {
 		d.retries.Earn()
 	}
+	if r := a.request; r.owner != "" {
+		q.Avoid = d.enginesOf(func(p *replica) bool { return p.id != r.owner })
+	} else if len(r.avoid) > 0 {
+		q.Avoid = d.enginesOf(func(p *replica) bool { return slices.Contains(r.avoid, p) })
+	}
 	now := d.now()
 	if a.ticket, err = d.router.Submit(now, q); errors.Is(err, routing.ErrUnknownModel) {
 		a.ticket, err = d.submitUnlisted(now, q)
@@ -60,12 +66,12 @@ func (d *dispatcher) submit(a *attempt, q routing.Request) (queued <-chan struct
 // submitUnlisted offers a request for a model that no replica lists to those that show their models only to clients' own keys.
 func (d *dispatcher) submitUnlisted(now time.Duration, q routing.Request) (*routing.Ticket, error) {
 	locked, listed := false, false
-	q.Model, q.Avoid = "", slices.Clone(q.Avoid)
+	q.Model = ""
 	for _, p := range d.byID {
 		if p.report.Listing == fleet.Locked {
 			locked = true
 		} else {
-			listed, q.Avoid = listed || p.report.Listing == fleet.Listed, append(q.Avoid, p.id)
+			listed, q.Avoid = listed || p.report.Listing == fleet.Listed, append(q.Avoid, p.engines...)
 		}
 	}
 	switch {
@@ -80,7 +86,10 @@ func (d *dispatcher) submitUnlisted(now time.Duration, q routing.Request) (*rout
 // assign hands a to its replica if its ticket has been placed.
 func (d *dispatcher) assign(now time.Duration, a *attempt) (placed bool) {
 	if a.placement, placed = a.ticket.Placement(); placed {
-		p := d.byID[a.placement.Replica]
+		p := d.byEngine[a.placement.Replica]
+		if a.rank = -1; len(p.engines) > 1 {
+			a.rank, a.placement.Replica = slices.Index(p.engines, a.placement.Replica), p.id
+		}
 		a.replica, a.slot, a.placed, a.model = p, len(p.attempts), now, p.modelName(a.request.model)
 		p.attempts = append(p.attempts, a)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
@@ -55,9 +56,53 @@ func (e *refusal) json() []byte {
 	return fmt.Appendf(nil, `{"error":{"message":%s,"type":%q,"param":null,"code":%q}}`, jsonscan.Quote(e.message), kind, e.reason)
 }
 
+// body is the error in the shape of a route, which may be nil.
+func (e *refusal) body(route *route) []byte {
+	if route == nil || !route.is(anthropic) {
+		return e.json()
+	}
+	kind := "invalid_request_error"
+	switch e.status {
+	case http.StatusUnauthorized:
+		kind = "authentication_error"
+	case http.StatusForbidden:
+		kind = "permission_error"
+	case http.StatusNotFound:
+		kind = "not_found_error"
+	case http.StatusRequestEntityTooLarge:
+		kind = "request_too_large"
+	case http.StatusTooManyRequests:
+		kind = "rate_limit_error"
+	case http.StatusServiceUnavailable:
+		kind = "overloaded_error"
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		kind = "api_error"
+	}
+	return fmt.Appendf(nil, `{"type":"error","error":{"type":%q,"message":%s}}`, kind, jsonscan.Quote(e.message))
+}
+
+// event is the error as the end of a route's stream.
+func (e *refusal) event(route *route) []byte {
+	body := e.body(route)
+	if route.is(stateful) { // its own event, with the member that makes OpenAI's clients raise
+		body = fmt.Appendf(nil, `{"type":"error","code":%q,"message":%s,"param":null,%s`, e.reason, jsonscan.Quote(e.message), body[1:])
+	}
+	return route.lastEvent(body)
+}
+
+func (r *route) lastEvent(failure []byte) []byte {
+	if r.is(stateful | anthropic) {
+		return append([]byte("event: error\n"), sse.Event(failure)...)
+	}
+	return append(sse.Event(failure), doneEvent...)
+}
+
 func refuseMalformed(x *http1.Exchange, status int, reason string) {
 	e := refusal{status: status, reason: "malformed_request", message: reason}
-	_ = x.Reply(http1.Head{Status: status, Lines: []byte(jsonType)}, e.json())
+	if status == http.StatusServiceUnavailable {
+		e.reason, e.header = "too_many_connections", retrySoon
+	}
+	_ = x.Reply(http1.Head{Status: status, Lines: []byte(jsonType + e.header)}, e.json())
 }
 
 func unknownRoute() *refusal {
@@ -98,6 +143,10 @@ func (r *request) unreadable(err error) *refusal {
 			message: fmt.Sprintf("The body is larger than the gateway's limit of %d bytes (limits.body).", r.settings.Limits.Body)}
 	case errors.Is(err, http1.ErrNoMemory):
 		return overloaded("body_memory_full", "The gateway holds as many request bodies as limits.body_memory allows.")
+	case errors.Is(err, http1.ErrEncoding):
+		return &refusal{status: http.StatusUnsupportedMediaType, reason: "unknown_encoding", message: "Content-Encoding must be one of gzip, deflate, br and zstd."}
+	case errors.Is(err, http1.ErrCorrupt):
+		return badRequest("The body cannot be decompressed as its Content-Encoding says.")
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return &refusal{status: http.StatusRequestTimeout, reason: "body_stalled", message: "The body stopped arriving for longer than timeouts.stall."}
 	}
@@ -115,6 +164,8 @@ func (r *request) unplaced(err error) *refusal {
 		return overloaded("queue_timeout", "No replica had room for the request within timeouts.first_token.")
 	case errors.Is(err, errShutdown):
 		return &refusal{http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.", retrySoon}
+	case r.owner != "":
+		return &refusal{http.StatusServiceUnavailable, "no_replica", "The replica that holds this response is not available, or does not serve this model.", retrySoon}
 	case r.pin != "":
 		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request is pinned to %s, and no %[1]s replica of its model is available.", r.pin), retrySoon}
 	}
@@ -124,6 +175,7 @@ func (r *request) unplaced(err error) *refusal {
 func (r *request) unknownModel() *refusal {
 	const shown = 10
 	models, _ := r.gateway.dispatcher.models()
+	models = r.offered(models)
 	var names []string
 	for _, m := range models[:min(len(models), shown)] {
 		names = append(names, m.ID)

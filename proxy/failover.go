@@ -76,7 +76,7 @@ type failover struct {
 	cut        *failure // an answer that ended at a context limit, which stands if no replica adds to it
 	failures   int      // that count against failover.attempts
 	faults     []fault
-	avoid      []string // each failure's replica
+	avoid      []*replica // where it has failed
 	longerThan int
 	onBudget   bool // the attempt under way was paid from the retry budget
 }
@@ -111,7 +111,7 @@ func (a *attempt) judgeError(status int, message []byte) reason {
 		return replicaError
 	case status == http.StatusNotFound && says("model") && says("does not exist"):
 		return unknownModel
-	case status == http.StatusBadRequest && a.placement.Roomier && says("context length", "maximum model length", "max_model_len"):
+	case status == http.StatusBadRequest && a.placement.Roomier && a.request.owner == "" && says("context length", "maximum model length", "max_model_len"):
 		return contextLimit
 	}
 	return ""
@@ -167,7 +167,7 @@ func (r *request) settleRetry(succeeded bool) {
 // recoverFrom reports whether another attempt is to follow a's failure. If not, it ends the request.
 func (r *request) recoverFrom(a *attempt, f *failure) (again bool) {
 	r.settleRetry(false)
-	r.failure, r.avoid, r.history[len(r.history)-1].Failure = f, append(r.avoid, a.replica.id), f.reason
+	r.failure, r.avoid, r.history[len(r.history)-1].Failure = f, append(r.avoid, a.replica), f.reason
 	if f.of = a; f.ending != nil || f.status == http.StatusOK {
 		r.cut = f
 	}
@@ -230,7 +230,7 @@ func (r *request) obstacle() string {
 		return "failover.resume is off"
 	}
 	if what := resume.Obstacle(&r.body, &r.transcript); what != "" {
-		return "an answer with " + what + " cannot be resumed"
+		return "resuming does not cover " + what
 	}
 	return ""
 }
@@ -269,7 +269,7 @@ func (r *request) passOn(f *failure) {
 		r.outcome = timing.Rejected
 	}
 	if f.of.streaming {
-		_ = r.client.Stream(f.of.head, append(sse.Event(f.body), doneEvent...), true)
+		_ = r.client.Stream(f.of.head, r.route.lastEvent(f.body), true)
 		return
 	}
 	r.usage = sse.Parse(f.body).Usage

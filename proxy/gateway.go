@@ -14,11 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/capture"
+	"github.com/kvrouter/kvrouter/internal/certs"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
@@ -51,6 +53,7 @@ type Gateway struct {
 	gates      gates
 	memory     buffers.Budget
 	records    recordLog
+	owners     *lru.Cache[string, owner] // by response id
 	metrics    *metrics.Metrics
 	tracer     trace.Tracer    // nil unless traces are sent
 	capture    *capture.Writer // or nil
@@ -79,7 +82,10 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	}
 	g.dispatcher = dispatcher{
 		now: g.now, logger: options.Logger, ward: &g.ward, router: router,
-		byID: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{},
+		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{},
+	}
+	if g.owners, err = lru.New[string, owner](keptOwners); err != nil {
+		return nil, err
 	}
 	if g.metrics, err = metrics.New(g.snapshot); err != nil {
 		return nil, err
@@ -108,6 +114,8 @@ func (g *Gateway) now() time.Duration { return time.Since(g.origin) }
 // Serve answers clients and operators until Shutdown has finished, and then returns nil. It closes both listeners.
 func (g *Gateway) Serve(client, admin net.Listener) error {
 	g.admin.Handler = g.adminHandler(admin.Addr())
+	client = g.secure(client, func(s *settings) *certs.Pair { return s.clients })
+	admin = g.secure(admin, func(s *settings) *certs.Pair { return s.admin })
 	ended := make(chan error, 2)
 	go func() { ended <- g.clients.Serve(client) }()
 	go func() { ended <- g.admin.Serve(admin) }()

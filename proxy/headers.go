@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"math/rand/v2"
@@ -11,19 +10,22 @@ import (
 	"strings"
 
 	"github.com/valyala/fasthttp"
+	"github.com/zeebo/xxh3"
 
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/routing"
 )
 
 const (
 	jsonType     = "Content-Type: application/json\r\n"
+	rankHeader   = "X-Data-Parallel-Rank"
 	maxRequestID = 128
 )
 
 // requestID is the client's X-Request-Id if that is short and visible ASCII, and otherwise a new one.
 func requestID(given []byte) string {
-	if len(given) > 0 && len(given) <= maxRequestID && !bytes.ContainsFunc(given, func(c rune) bool { return c <= ' ' || c > '~' }) {
+	if len(given) > 0 && len(given) <= maxRequestID && visible(given) {
 		return string(given)
 	}
 	var random [16]byte
@@ -34,25 +36,16 @@ func requestID(given []byte) string {
 	return string(text[:])
 }
 
-// authenticate finds the request's tenant. With none configured, anyone may ask.
-func (r *request) authenticate() bool {
-	if len(r.settings.Tenants) == 0 {
-		return true
-	}
-	for _, key := range [][]byte{bearer(r.client.Header.Peek("Authorization")), r.client.Header.Peek("X-Api-Key")} {
-		if r.tenant = r.settings.tenants[sha256.Sum256(key)]; r.tenant != nil {
-			return true
-		}
-	}
-	return false
+func visible(text []byte) bool {
+	return !bytes.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' })
 }
 
-func bearer(authorization []byte) []byte {
-	scheme, key, _ := bytes.Cut(authorization, []byte(" "))
-	if !bytes.EqualFold(scheme, []byte("Bearer")) {
-		return nil
+// privileged reports whether a header speaks to the engine, in any spelling that some server in between might take for it.
+func privileged(key []byte) bool {
+	spells := func(name string) bool {
+		return len(key) == len(name) && bytes.EqualFold(bytes.ReplaceAll(key, []byte("_"), []byte("-")), []byte(name))
 	}
-	return bytes.TrimSpace(key)
+	return spells(rankHeader) || spells("X-Vllm-Priority")
 }
 
 // ownHeader reports whether a header belongs to one connection or is set by the gateway, and so is never passed on.
@@ -68,7 +61,7 @@ func ownHeader(key, connection []byte) bool {
 			return true
 		}
 	}
-	return bytes.HasPrefix(key, []byte("X-Router-"))
+	return bytes.HasPrefix(key, []byte("X-Router-")) || bytes.HasPrefix(key, []byte("Access-Control-"))
 }
 
 // readHeaders keeps the header lines that go to replicas, and acts on those that are meant for the gateway.
@@ -78,7 +71,6 @@ func (r *request) readHeaders() *refusal {
 	r.headerLines = http1.AppendHeader(make([]byte, 0, len(h.RawHeaders())+64), "X-Request-Id", r.id)
 	for key, value := range h.All() {
 		switch string(key) {
-		case "X-Data-Parallel-Rank", "X-Vllm-Priority": // they speak to the engine
 		case "Authorization", "X-Api-Key":
 			if r.tenant == nil {
 				r.keyLines = http1.AppendHeader(r.keyLines, key, value)
@@ -89,16 +81,30 @@ func (r *request) readHeaders() *refusal {
 			}
 		case "Content-Encoding":
 			if !bytes.EqualFold(value, []byte("identity")) {
-				return &refusal{status: http.StatusUnsupportedMediaType, reason: "compressed_body", message: "The gateway takes no compressed bodies."}
+				r.encoding = string(value)
 			}
 		case "X-Router-Precision":
 			r.pin = routing.Precision(strings.ToLower(string(value)))
 		default:
-			if !ownHeader(key, connection) {
+			if !ownHeader(key, connection) && !privileged(key) {
 				r.headerLines = http1.AppendHeader(r.headerLines, key, value)
 			}
 		}
 	}
+	if session := h.Peek("X-Session-Id"); len(session) > 0 {
+		r.session = xxh3.Hash(session)
+	}
+	if r.route.format == inspect.Form {
+		r.formType = string(h.ContentType())
+	}
+	if r.foreignOrigin {
+		return wrongOrigin()
+	}
+	return r.settlePin()
+}
+
+// settlePin checks the pin that the client asked for against its tenant's.
+func (r *request) settlePin() *refusal {
 	if r.pin != "" && r.pin != routing.BF16 && r.pin != routing.FP8 {
 		return badRequest("X-Router-Precision must be bf16 or fp8.")
 	}
@@ -126,6 +132,9 @@ func (r *request) wire(p *replica, method, path string, pieces [][]byte) [][]byt
 	} else {
 		head = append(head, r.keyLines...)
 	}
+	if a := r.last; a != nil && a.rank >= 0 {
+		head = http1.AppendHeader(head, rankHeader, strconv.Itoa(a.rank))
+	}
 	head = strconv.AppendInt(append(head, "Content-Length: "...), int64(size), 10)
 	pieces[0] = append(head, "\r\n\r\n"...)
 	return pieces
@@ -133,7 +142,7 @@ func (r *request) wire(p *replica, method, path string, pieces [][]byte) [][]byt
 
 // ownHead starts a JSON reply of the gateway's own.
 func (r *request) ownHead(status int) http1.Head {
-	return http1.Head{Status: status, Lines: http1.AppendHeader([]byte(jsonType), "X-Request-Id", r.id)}
+	return http1.Head{Status: status, Lines: append(http1.AppendHeader([]byte(jsonType), "X-Request-Id", r.id), r.replyLines...)}
 }
 
 // relayedHead starts the reply that a's replica has begun with h.
@@ -150,5 +159,5 @@ func (a *attempt) relayedHead(h *fasthttp.ResponseHeader) http1.Head {
 	if a.streaming {
 		lines = append(lines, "X-Accel-Buffering: no\r\n"...) // or an nginx in front holds tokens back
 	}
-	return http1.Head{Status: h.StatusCode(), Lines: lines}
+	return http1.Head{Status: h.StatusCode(), Lines: append(lines, a.request.replyLines...)}
 }

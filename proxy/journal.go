@@ -14,7 +14,7 @@ func (r *request) journal(rec *record) {
 		r.log(rec)
 	}
 	r.endTrace(rec)
-	if g.capture != nil && rec.Outcome == timing.OK {
+	if g.capture != nil && rec.Outcome == timing.OK && rec.OutputTokens > 0 {
 		g.capture.Record(capture.Request{Arrival: g.origin.Add(r.arrival), PromptTokens: rec.PromptTokens, OutputTokens: rec.OutputTokens, Blocks: r.body.Blocks})
 	}
 }

@@ -39,14 +39,17 @@ type replica struct {
 	death    *quarantine.Death
 	diedAt   time.Duration
 	probed   *quarantine.Death // the death after which the rest of the fleet was probed
+	engines  []string          // its ids in routing
 	attempts []*attempt
 }
 
-// link is a replica's key, with the watcher that uses it.
+// link is how a replica is reached, with the watcher that reaches it so.
 type link struct {
-	key     config.Secret
-	watcher *fleet.Watcher
-	stop    context.CancelFunc
+	key      config.Secret
+	tlsFiles config.PoolTLS
+	tls      *tls.Config
+	watcher  *fleet.Watcher
+	stop     context.CancelFunc
 }
 
 // replicaID is the same in every router, and shows no address.
@@ -71,7 +74,9 @@ func (g *Gateway) newReplica(address string) *replica {
 		if err != nil || !secure {
 			return conn, err
 		}
-		secured := tls.Client(conn, &tls.Config{ServerName: u.Hostname()})
+		settings := p.link.Load().tls.Clone()
+		settings.ServerName = cmp.Or(settings.ServerName, u.Hostname())
+		secured := tls.Client(conn, settings)
 		if err := secured.HandshakeContext(ctx); err != nil {
 			conn.Close()
 			return nil, err
@@ -81,21 +86,22 @@ func (g *Gateway) newReplica(address string) *replica {
 	return p
 }
 
-// watch starts watching p with this key, in place of any earlier watch. The channel closes after the first look.
-func (g *Gateway) watch(p *replica, key config.Secret) <-chan struct{} {
+// watch starts watching p as its pool says, in place of any earlier watch. The channel closes after the first look.
+func (g *Gateway) watch(p *replica, pool config.Pool, secure *tls.Config) <-chan struct{} {
 	if old := p.link.Load(); old != nil {
 		old.stop()
 	}
 	looked := make(chan struct{})
 	signal := sync.OnceFunc(func() { close(looked) })
 	ctx, stop := context.WithCancel(g.alive)
-	options := fleet.Options{Dial: g.options.Dial, Logger: g.options.Logger}
-	p.link.Store(&link{key: key, stop: stop, watcher: fleet.Watch(ctx, fleet.Target{URL: p.url, APIKey: string(key)}, options, func(report fleet.Report) {
+	options := fleet.Options{Dial: g.options.Dial, TLS: secure, Logger: g.options.Logger}
+	watcher := fleet.Watch(ctx, fleet.Target{URL: p.url, APIKey: string(pool.APIKey)}, options, func(report fleet.Report) {
 		if ctx.Err() == nil {
 			g.dispatcher.observe(p, report)
 		}
 		signal()
-	})})
+	})
+	p.link.Store(&link{key: pool.APIKey, tlsFiles: pool.TLS, tls: secure, watcher: watcher, stop: stop})
 	return looked
 }
 
@@ -129,15 +135,4 @@ func (p *replica) modelName(asked string) string {
 		}
 	}
 	return p.baseModel().ID
-}
-
-func (p *replica) description() routing.Replica {
-	d := routing.Replica{
-		ID: p.id, Pool: p.poolName(), Precision: p.precision(),
-		KVTokens: p.report.Cache.Tokens, NoPrefixCache: p.report.Cache.PrefixCachingOff,
-	}
-	for _, m := range p.report.Models {
-		d.Models = append(d.Models, routing.Model{Name: m.ID, MaxLen: m.MaxModelLen})
-	}
-	return d
 }

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"fmt"
 	"sync"
 	"time"
 
@@ -9,29 +8,35 @@ import (
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/inspect"
-	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/resume"
-	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 // request is one client request, from its header to its Record. It belongs to its connection's goroutine,
-// but for abort. Its phases are: read, then place and relay until an attempt settles it, then end.
+// but for abort. Its phases are: intake, then place and relay until an attempt settles it, then end.
 type request struct {
 	gateway  *Gateway
 	settings *settings
 	client   *http1.Exchange
 	route    *route
+	target   string // the path that is forwarded
 	id       string
 	arrival  time.Duration
 	tenant   *tenant
-	counted  bool // in its tenant's load
+	counted  bool    // in its tenant's load
+	reserved float64 // of its tenant's tokens
 	pin      routing.Precision
 
-	headerLines, keyLines []byte
+	foreignOrigin      bool
+	encoding, formType string
+	session            uint64
+	responseID, owner  string // a response that it names, and the replica that has it
+
+	headerLines, keyLines []byte // for replicas
+	replyLines            []byte // for the client, whoever answers
 	raw                   buffers.Buffer
 	body                  inspect.Request
 	prompt                quarantine.Prompt
@@ -66,43 +71,17 @@ func (g *Gateway) newRequest(x *http1.Exchange) *request {
 	return r
 }
 
-func (r *request) infer() {
-	if refused := r.read(); refused != nil {
-		r.refuse(refused)
-		return
+func (r *request) forward() {
+	for _, step := range intake {
+		if refused := step(r); refused != nil {
+			r.refuse(refused)
+			return
+		}
 	}
 	r.client.OnLeave(func() { r.abort(errLeft) })
 	for again := true; again; {
 		again = r.try()
 	}
-}
-
-// read takes in the request and works out its edits.
-func (r *request) read() *refusal {
-	if refused := r.readHeaders(); refused != nil {
-		return refused
-	}
-	if t := r.tenant; t != nil {
-		if r.counted = true; t.load.Add(1) > int64(t.MaxConcurrency) && t.MaxConcurrency > 0 {
-			return overloaded("tenant_concurrency", fmt.Sprintf("This key already has the %d requests under way that it may have.", t.MaxConcurrency))
-		}
-	}
-	err := r.client.ReadBody(&r.raw, int(r.settings.Limits.Body))
-	if err != nil {
-		r.raw.Release()
-		return r.unreadable(err)
-	}
-	if r.body, err = inspect.Parse(r.raw.Bytes, r.route.format); err != nil {
-		return badRequest("The request cannot be read: " + err.Error() + ".")
-	}
-	if r.model = r.settings.Aliases.Resolve(r.body.Model); r.model != r.body.Model {
-		r.edits = append(r.edits, inspect.Set(inspect.Model, jsonscan.Quote(r.model)))
-	}
-	r.prompt = quarantine.Prompt{Fingerprint: r.body.Scope(r.model, r.body.Value(inspect.CacheSalt)), Blocks: r.body.Blocks}
-	if edit, needed := r.body.AskUsage(); needed {
-		r.edits, r.hideUsage = append(r.edits, edit), true
-	}
-	return nil
 }
 
 // demand describes the request to routing, as it stands after the attempts so far.
@@ -111,7 +90,7 @@ func (r *request) demand(salted bool) routing.Request {
 	q := routing.Request{
 		Model: r.model, Blocks: b.Blocks, Bytes: b.Bytes + r.transcript.Size(), Tokens: b.Tokens, Messages: b.Messages, Media: b.Media,
 		MaxTokens: b.MaxTokens, Sequences: b.Sequences, Stream: b.Stream, BodyBytes: len(r.raw.Bytes), Pin: r.pin, Arrival: r.arrival,
-		Retry: r.last != nil, Avoid: r.avoid, LongerThan: r.longerThan,
+		Retry: r.last != nil, LongerThan: r.longerThan,
 	}
 	if salted {
 		q.Blocks = nil
@@ -130,21 +109,19 @@ func (r *request) demand(salted bool) routing.Request {
 func (r *request) refuse(e *refusal) {
 	if r.outcome, r.reason = e.outcome(), e.reason; r.client.Begun() {
 		r.outcome = timing.Failed
-		_ = r.client.Stream(http1.Head{}, append(sse.Event(e.json()), doneEvent...), true)
+		_ = r.client.Stream(http1.Head{}, e.event(r.route), true)
 		return
 	}
 	head := r.ownHead(e.status)
 	head.Lines = append(head.Lines, e.header...)
-	_ = r.client.Reply(head, e.json())
+	_ = r.client.Reply(head, e.body(r.route))
 }
 
 // end runs once for every request, whatever became of it.
 func (r *request) end() {
 	r.raw.Release()
 	r.transcript.Release()
-	if r.counted {
-		r.tenant.load.Add(-1)
-	}
+	r.leaveTenant()
 	r.settleRetry(false)
 	if r.route != nil && r.route.operation != "" {
 		r.record()

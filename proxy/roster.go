@@ -40,16 +40,16 @@ func (d *dispatcher) configure(s *settings, members []member) error {
 	for _, m := range members {
 		m.listed, m.replica.pool = true, m.pool
 		d.replicas, d.byID[m.id] = append(d.replicas, m.replica), m.replica
-		d.router.Upsert(now, m.description())
 	}
 	for _, p := range before {
 		if d.byID[p.id] == p {
 			continue
 		}
-		if p.listed {
-			d.router.Remove(now, p.id)
-		}
+		d.withdraw(now, p)
 		p.listed, d.replicas = false, append(d.replicas, p)
+	}
+	for _, m := range members {
+		d.enrol(now, m.replica)
 	}
 	d.retries.Share = s.Failover.RetryBudget
 	err := d.router.Configure(s.routing())
@@ -89,23 +89,6 @@ func (d *dispatcher) observe(p *replica, report fleet.Report) {
 	d.dispatch(now)
 }
 
-// inform passes p's latest report on to routing.
-func (d *dispatcher) inform(now time.Duration, p *replica, before fleet.Report) {
-	report := &p.report
-	if report.ModelsChanged || report.Cache != before.Cache {
-		d.router.Upsert(now, p.description())
-	}
-	if report.Restarted {
-		d.router.Restarted(now, p.id)
-	}
-	if load := &report.Load; !report.ProbeOnly {
-		d.router.Observe(now, p.id, routing.Signals{
-			KVUsage: routing.Signal(load.KVUsage), Running: routing.Signal(load.Running), Waiting: routing.Signal(load.Waiting),
-			Preemptions: routing.Signal(load.Preemptions), CacheHits: routing.Signal(load.CacheHits), CacheQueries: routing.Signal(load.CacheQueries),
-		})
-	}
-}
-
 // review brings every replica's state in line with the evidence.
 func (d *dispatcher) review(now time.Duration) {
 	for _, p := range d.replicas {
@@ -122,7 +105,9 @@ func (d *dispatcher) review(now time.Duration) {
 		state, reason := d.stateOf(p)
 		if state != p.state || (reason == "") != (p.reason == "") {
 			d.announce(p, state, reason)
-			d.router.SetState(now, p.id, state)
+			for _, id := range p.engines {
+				d.router.SetState(now, id, state)
+			}
 		}
 		p.state, p.reason = state, reason
 	}

@@ -2,58 +2,121 @@ package proxy
 
 import (
 	"bytes"
-	"encoding/json"
-	"maps"
 	"net/http"
-	"slices"
+	"strings"
 
-	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/inspect"
-	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/metrics"
-	"github.com/kvrouter/kvrouter/routing"
 )
 
-// route is one path of the client port. A request's path must equal it to the byte, and only this path is forwarded.
+// route is one path of the client port. A request's path must equal it to the byte, but for an {id}.
 type route struct {
 	method, path string
-	serve        func(*request)
-	public       bool // needs no key
-
-	format    inspect.Format
-	operation string // set for the routes that are forwarded and recorded
+	operation    string // names a forwarded route in records and metrics
+	format       inspect.Format
+	traits       traits
+	serve        func(*request) // nil: forward it
 }
 
+type traits uint8
+
+const (
+	public    traits = 1 << iota // it needs no key
+	light                        // it does not run the model, so it costs and teaches nothing
+	stateful                     // the Responses API: a replica keeps each response
+	anthropic                    // errors take Anthropic's shape
+)
+
+const post, get = http.MethodPost, http.MethodGet
+
 var routes = [...]route{
-	{method: http.MethodPost, path: "/v1/chat/completions", serve: (*request).infer, format: inspect.Chat, operation: metrics.Chat},
-	{method: http.MethodPost, path: "/v1/completions", serve: (*request).infer, format: inspect.Completion, operation: metrics.TextCompletion},
-	{method: http.MethodGet, path: "/v1/models", serve: (*request).listModels},
-	{method: http.MethodGet, path: "/health", serve: (*request).reportHealth, public: true},
+	{post, "/v1/chat/completions", metrics.Chat, inspect.Chat, 0, nil},
+	{post, "/v1/completions", metrics.TextCompletion, inspect.Completion, 0, nil},
+	{post, "/v1/responses", metrics.Chat, inspect.Responses, stateful, nil},
+	{get, "/v1/responses/{id}", "retrieve_response", inspect.Empty, stateful | light, nil},
+	{post, "/v1/responses/{id}/cancel", "cancel_response", inspect.Empty, stateful | light, nil},
+	{post, "/v1/messages", metrics.Chat, inspect.Anthropic, anthropic, nil},
+	{post, "/v1/messages/count_tokens", "tokenize", inspect.Opaque, anthropic | light, nil},
+	{post, "/tokenize", "tokenize", inspect.Opaque, light, nil},
+	{post, "/detokenize", "tokenize", inspect.Opaque, light, nil},
+	{post, "/v1/embeddings", "embeddings", inspect.Pooling, 0, nil},
+	{post, "/v2/embed", "embeddings", inspect.Pooling, 0, nil},
+	{post, "/pooling", "pooling", inspect.Pooling, 0, nil},
+	{post, "/classify", "classify", inspect.Pooling, 0, nil},
+	{post, "/score", "score", inspect.Pooling, 0, nil},
+	{post, "/v1/score", "score", inspect.Pooling, 0, nil},
+	{post, "/rerank", "rerank", inspect.Pooling, 0, nil},
+	{post, "/v1/rerank", "rerank", inspect.Pooling, 0, nil},
+	{post, "/v2/rerank", "rerank", inspect.Pooling, 0, nil},
+	{post, "/v1/audio/transcriptions", "transcription", inspect.Form, 0, nil},
+	{post, "/v1/audio/translations", "translation", inspect.Form, 0, nil},
+	{get, "/v1/models", "", inspect.Empty, 0, (*request).listModels},
+	{get, "/health", "", inspect.Empty, public, (*request).reportHealth},
+}
+
+func (r *route) is(t traits) bool { return r.traits&t != 0 }
+
+// match returns the id in the path, if the route has one. An id holds nothing that could lead to another path.
+func (r *route) match(path []byte) (id string, ok bool) {
+	if !r.is(stateful) || r.format != inspect.Empty {
+		return "", string(path) == r.path
+	}
+	before, after, _ := strings.Cut(r.path, "{id}")
+	id, hasStart := strings.CutPrefix(string(path), before)
+	id, hasEnd := strings.CutSuffix(id, after)
+	return id, hasStart && hasEnd && id != "" && !strings.ContainsFunc(id, func(c rune) bool {
+		return c != '_' && c != '-' && (c < '0' || c > '9') && (c|0x20 < 'a' || c|0x20 > 'z')
+	})
 }
 
 func (g *Gateway) handle(x *http1.Exchange) {
 	r := g.newRequest(x)
 	defer r.end()
-	path, _, _ := bytes.Cut(x.Header.RequestURI(), []byte("?"))
-	i := slices.IndexFunc(routes[:], func(route route) bool { return route.path == string(path) })
-	if i < 0 {
+	r.allowOrigin()
+	route := r.findRoute()
+	switch method := string(x.Header.Method()); {
+	case route == nil:
 		r.refuse(unknownRoute())
-		return
-	}
-	route := &routes[i]
-	if method := x.Header.Method(); string(method) != route.method && (route.method != http.MethodGet || !x.Header.IsHead()) {
+	case method == http.MethodOptions:
+		r.preflight(route)
+	case method != route.method && (method != http.MethodHead || route.serve == nil):
 		r.refuse(wrongMethod(route))
-		return
+	default:
+		r.follow(route)
 	}
-	if r.route = route; route.operation != "" {
+}
+
+func (r *request) findRoute() *route {
+	path, query, _ := bytes.Cut(r.client.Header.RequestURI(), []byte("?"))
+	for i := range routes {
+		id, ok := routes[i].match(path)
+		if !ok {
+			continue
+		}
+		if r.target = routes[i].path; id != "" {
+			r.responseID, r.target = id, string(path)
+		}
+		if id != "" && len(query) > 0 && visible(query) {
+			r.target += "?" + string(query)
+		}
+		return &routes[i]
+	}
+	return nil
+}
+
+func (r *request) follow(route *route) {
+	if r.route = route; route.serve == nil {
 		r.startTrace()
 	}
-	if !route.public && !r.authenticate() {
+	switch {
+	case !route.is(public) && !r.authenticate():
 		r.refuse(wrongKey())
-		return
+	case route.serve == nil:
+		r.forward()
+	default:
+		route.serve(r)
 	}
-	route.serve(r)
 }
 
 func (r *request) reportHealth() {
@@ -62,65 +125,4 @@ func (r *request) reportHealth() {
 		return
 	}
 	_ = r.client.Reply(r.ownHead(http.StatusOK), []byte(`{"status":"ok"}`))
-}
-
-// listModels answers with every replica's models and the aliases of those.
-func (r *request) listModels() {
-	models, locked := r.gateway.dispatcher.models()
-	if len(models) == 0 && locked != nil {
-		r.readHeaders()
-		if reply, err := r.fetch(locked, new(http1.Call), http.MethodGet, r.route.path, nil); err == nil {
-			_ = r.client.Reply(r.ownHead(reply.status), reply.body)
-			return
-		}
-	}
-	cards := []json.RawMessage{}
-	for _, m := range models {
-		cards = append(cards, m.Card)
-	}
-	for _, alias := range slices.Sorted(maps.Keys(r.settings.Aliases)) {
-		target := r.settings.Aliases.Resolve(alias)
-		i := slices.IndexFunc(models, func(m fleet.Model) bool { return m.ID == target })
-		if i >= 0 && !slices.ContainsFunc(models, func(m fleet.Model) bool { return m.ID == alias }) {
-			cards = append(cards, renamed(models[i].Card, alias))
-		}
-	}
-	body, _ := json.Marshal(struct {
-		Object string            `json:"object"`
-		Data   []json.RawMessage `json:"data"`
-	}{"list", cards})
-	_ = r.client.Reply(r.ownHead(http.StatusOK), body)
-}
-
-func renamed(card []byte, id string) []byte {
-	return jsonscan.Rewrite(card, func(key string, value []byte) []byte {
-		if key == "id" {
-			return jsonscan.Quote(id)
-		}
-		return value
-	})
-}
-
-// models merges the replicas' lists, keeping each model's largest context limit.
-// It also returns a healthy replica that shows its list only to a client's own key, if there is one.
-func (d *dispatcher) models() (models []fleet.Model, locked *replica) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	index := map[string]int{}
-	for _, p := range d.replicas {
-		if !p.listed {
-			continue
-		}
-		if p.report.Listing == fleet.Locked && p.state == routing.Healthy {
-			locked = p
-		}
-		for _, m := range p.report.Models {
-			if i, seen := index[m.ID]; !seen {
-				index[m.ID], models = len(models), append(models, m)
-			} else if m.MaxModelLen > models[i].MaxModelLen {
-				models[i] = m
-			}
-		}
-	}
-	return models, locked
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"runtime/debug"
-	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
@@ -17,28 +16,24 @@ const firstLook = time.Second
 // settings is one configuration, which never changes. A request keeps the one that it arrived under.
 type settings struct {
 	config.Config
-	tenants map[[sha256.Size]byte]*tenant // by the digest of a key, so that a look-up's time tells nothing of it
-	load    map[string]*atomic.Int64      // requests by tenant; carried over reloads
+	tenants  map[[sha256.Size]byte]*tenant // by the digest of a key, so that a look-up's time tells nothing of it
+	accounts map[string]*account           // by tenant
+	credentials
 }
 
-type tenant struct {
-	config.Tenant
-	load *atomic.Int64
-}
-
-func newSettings(cfg config.Config, old *settings) *settings {
-	s := &settings{Config: cfg, tenants: map[[sha256.Size]byte]*tenant{}, load: map[string]*atomic.Int64{}}
+func (g *Gateway) newSettings(cfg config.Config, old *settings) (s *settings, err error) {
+	s = &settings{Config: cfg, tenants: map[[sha256.Size]byte]*tenant{}, accounts: map[string]*account{}}
 	for _, t := range cfg.Tenants {
-		load := new(atomic.Int64)
-		if old != nil && old.load[t.Name] != nil {
-			load = old.load[t.Name]
+		if s.accounts[t.Name] = new(account); old != nil && old.accounts[t.Name] != nil {
+			s.accounts[t.Name] = old.accounts[t.Name]
 		}
-		s.load[t.Name] = load
+		shared := &tenant{t, s.accounts[t.Name]}
 		for _, key := range t.Keys {
-			s.tenants[sha256.Sum256([]byte(key))] = &tenant{t, load}
+			s.tenants[key.Digest()] = shared
 		}
 	}
-	return s
+	s.credentials, err = loadCredentials(&cfg, g.options.Logger)
+	return s, err
 }
 
 func (s *settings) routing() routing.Options {
@@ -76,13 +71,17 @@ func (g *Gateway) apply(cfg config.Config) error {
 	if err := cfg.Validate(); err != nil {
 		return err
 	}
-	switch {
-	case g.closing.Load():
+	if g.closing.Load() {
 		return errors.New("the gateway is shutting down")
-	case old != nil && (cfg.Listen != old.Listen || cfg.Admin.Listen != old.Admin.Listen):
-		return errors.New("listen and admin.listen change only with a restart")
 	}
-	next := newSettings(cfg, old)
+	next, err := g.newSettings(cfg, old)
+	if err == nil && old != nil {
+		err = needsRestart(&old.Config, &cfg)
+	}
+	if err != nil {
+		return err
+	}
+	g.clients.MaxClients.Store(int64(cfg.Limits.Connections))
 	members := g.recruit(next)
 	g.memory.SetLimit(min(cfg.Limits.BodyMemory, debug.SetMemoryLimit(-1)/2)) // a negative limit only reads it
 	g.ward.SetTerm(cfg.Failover.Quarantine)
@@ -105,8 +104,8 @@ func (g *Gateway) recruit(s *settings) (members []member) {
 			if p == nil {
 				p = g.newReplica(url)
 			}
-			if link := p.link.Load(); link == nil || link.key != pool.APIKey {
-				looks = append(looks, g.watch(p, pool.APIKey))
+			if link := p.link.Load(); link == nil || link.key != pool.APIKey || link.tlsFiles != pool.TLS || !link.tls.RootCAs.Equal(s.pools[pool.TLS].RootCAs) {
+				looks = append(looks, g.watch(p, pool, s.pools[pool.TLS]))
 			}
 			p.connectTimeout.Store(int64(s.Timeouts.Connect))
 			members = append(members, member{p, pool})

@@ -26,6 +26,7 @@ var (
 // stream is an attempt's state while it relays events.
 type stream struct {
 	streaming bool
+	final     bool // the answer is complete, in an API that has no [DONE]
 	done      bool // the client has been sent its last event
 	splitter  sse.Splitter
 	reader    sse.Reader
@@ -148,7 +149,7 @@ func (a *attempt) errorEvent(event []byte, c *sse.Chunk) error {
 	if why := a.judgeError(status, c.Message); why != "" || a.seam != nil {
 		return a.refusedWith(why, status, sse.Data(event))
 	}
-	a.out = append(append(a.out, event...), doneEvent...)
+	a.out = append(a.out, a.request.route.lastEvent(sse.Data(event))...)
 	a.done, a.request.outcome = true, timing.ClientError
 	return nil
 }
@@ -157,6 +158,8 @@ func (a *attempt) errorEvent(event []byte, c *sse.Chunk) error {
 func (a *attempt) emit(event []byte, c *sse.Chunk) {
 	r := a.request
 	r.transcript.Add(c)
+	a.claim(c.ID)
+	a.final = a.final || c.Final
 	if c.Output {
 		if gap, ok := r.timer.Output(a.now, c.Reasoning); ok {
 			if r.gaps.Add(gap); r.timer.Events()%gapBatch == 0 {
@@ -164,7 +167,7 @@ func (a *attempt) emit(event []byte, c *sse.Chunk) {
 			}
 		}
 	}
-	if c.Usage.Exact {
+	if c.Usage.Exact && !r.route.is(light) {
 		if r.usage = c.Usage; r.hideUsage && c.UsageOnly() {
 			return
 		}
@@ -188,4 +191,12 @@ func (a *attempt) finished() {
 func (a *attempt) conclude(events ...[]byte) {
 	a.held, a.placement.Roomier = nil, false
 	_ = a.batch(func() error { return a.considerAll(events) })
+}
+
+// end closes a stream that has had its final event.
+func (a *attempt) end() {
+	_ = a.batch(func() error {
+		a.done, a.request.outcome = true, timing.OK
+		return nil
+	})
 }

@@ -31,6 +31,7 @@ func (f *configFlags) register(cmd *cobra.Command) {
 	flags, defaults := cmd.Flags(), config.Default()
 	flags.StringVar(&f.path, "config", os.Getenv("ROUTER_CONFIG"), "YAML `FILE` with the settings")
 	flags.StringArrayVar(&f.Backends, "backend", nil, "`URL` of a replica; repeat it for each")
+	flags.StringVar((*string)(&f.APIKey), "api-key", "", "`KEY` for those replicas; ROUTER_API_KEY keeps it out of the process list")
 	flags.StringVar(&f.Listen, "listen", "", "`ADDR` for clients (default "+defaults.Listen+")")
 	flags.StringVar(&f.AdminListen, "admin-listen", "", "`ADDR` for operators and Prometheus (default "+defaults.Admin.Listen+")")
 	flags.StringVar(&f.Policy, "policy", "", "`NAME` of the routing policy: "+strings.Join(routing.Policies(), ", ")+" (default "+defaults.Routing.Policy+")")
@@ -40,9 +41,10 @@ func (f *configFlags) load() (config.Config, error) { return config.Load(f.path,
 
 func serveCommand() *cobra.Command {
 	var flags configFlags
+	var peer peerFlags
 	var options proxy.Options
 	var profiles bool
-	var logFormat string
+	var logFormat, logLevel string
 	var captureMiB uint32
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -53,12 +55,12 @@ Flags override ROUTER_* variables, which override the file. SIGHUP or a change o
 file reloads it. SIGTERM lets requests finish; a second signal ends the process at once.`,
 		Example: `  router serve --backend http://gpu-1:8000 --backend http://gpu-2:8000
   router serve --config router.yaml`,
-		Args: cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error { return peer.translate(&flags.Overrides, args) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("capture-mib") && (options.CaptureFile == "" || captureMiB == 0) {
 				return usageError(errors.New("--capture-mib needs --capture, and a size above 0"))
 			}
-			logger, err := newLogger(cmd.ErrOrStderr(), logFormat)
+			logger, err := newLogger(cmd.ErrOrStderr(), logFormat, logLevel)
 			if err != nil {
 				return err
 			}
@@ -74,20 +76,27 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
 		},
 	}
 	flags.register(cmd)
+	peer.register(cmd)
 	cmd.Flags().BoolVar(&profiles, "pprof", false, "serve Go profiles at /debug/pprof/ on the admin port")
 	cmd.Flags().StringVar(&logFormat, "log-format", "text", "`FORMAT` of the log: text or json")
+	cmd.Flags().StringVar(&logLevel, "log-level", "info", "the lowest `LEVEL` logged: debug, info, warn or error")
 	cmd.Flags().BoolVar(&options.LogRequests, "log-requests", false, "log a line for each request, with no prompt or key")
 	cmd.Flags().StringVar(&options.CaptureFile, "capture", "", "record arrivals, lengths and prefix hashes in `FILE`, for replay and plan")
 	cmd.Flags().Uint32Var(&captureMiB, "capture-mib", capture.DefaultLimit>>20, "stop the capture when its file has `N` MiB")
 	return cmd
 }
 
-func newLogger(out io.Writer, format string) (*slog.Logger, error) {
+func newLogger(out io.Writer, format, level string) (*slog.Logger, error) {
+	var lowest slog.Level
+	if lowest.UnmarshalText([]byte(strings.TrimSuffix(level, "ing"))) != nil {
+		return nil, usageError(fmt.Errorf("--log-level is %q; use debug, info, warn or error", level))
+	}
+	options := &slog.HandlerOptions{Level: lowest}
 	switch format {
 	case "text":
-		return slog.New(slog.NewTextHandler(out, nil)), nil
+		return slog.New(slog.NewTextHandler(out, options)), nil
 	case "json":
-		return slog.New(slog.NewJSONHandler(out, nil)), nil
+		return slog.New(slog.NewJSONHandler(out, options)), nil
 	}
 	return nil, usageError(fmt.Errorf("--log-format is %q; use text or json", format))
 }

@@ -1,6 +1,9 @@
 version: 1
 listen: 0.0.0.0:9000
+tls: {cert_file: /etc/cert.pem, key_file: key.pem}
+cors: {origins: ["https://App.example/"]}
 admin:
+  tls: {cert_file: both.pem, key_file: both.pem}
   listen: 127.0.0.1:9001
   token: ${ADMIN_TOKEN}
   pprof: true
@@ -10,6 +13,7 @@ pools:
     api_key: 0123
     backends: ["http://gpu-1:8000/", "http://gpu-2:8000/v1"]
   - name: long
+    tls: {ca_file: ca.pem, cert_file: c.pem, key_file: k.pem, server_name: gpu}
     backends:
       - https://gpu-3
 routing:
@@ -20,12 +24,17 @@ routing:
 aliases:
   chat: llama
   default: chat
+  canary: {llama: 90%, next: 10}
 tenants:
   - name: search
     keys: ["${SEARCH_KEY}", "a$${b}"]
     precision: fp8
     priority: batch
     max_concurrency: 64
+    keys_file: testdata/keys.txt
+    models: [chat]
+    tokens_per_minute: 5000
+    isolate_cache: true
 timeouts: {connect: 1s, first_token: 2m, stall: 30s, drain: 1h}
-limits: {body: 1MiB, queue: 7, queue_bytes: 2MB, body_memory: 1.5GiB, replica_concurrency: 3}
+limits: {body: 1MiB, queue: 7, queue_bytes: 2MB, body_memory: 1.5GiB, replica_concurrency: 3, connections: 99}
 failover: {resume: false, attempts: 2, retry_budget: 0.5, quarantine: 0}

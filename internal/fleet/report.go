@@ -20,8 +20,9 @@ type Report struct {
 
 	// ProbeOnly marks a Report of ProbeNow, which does not scrape: the previous Load stands.
 	ProbeOnly bool
-	Load      Load  // all unknown unless this look's scrape succeeded
-	ScrapeErr error // why it did not
+	Load      Load   // all unknown unless this look's scrape succeeded
+	Engines   []Load // by rank, if there are several
+	ScrapeErr error  // why it did not
 }
 
 // Health is the result of a probe.
@@ -58,6 +59,7 @@ type Cache struct {
 	Precision        string // "bf16" (any 16-bit format), "fp8", or "" for unknown
 	Tokens           int    // capacity over all engines; 0 is unknown
 	PrefixCachingOff bool
+	Engines          int // data-parallel; 0 is unknown
 }
 
 // Load is a scrape, summed over data-parallel engines.

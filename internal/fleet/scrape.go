@@ -3,6 +3,7 @@ package fleet
 import (
 	"bytes"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,7 @@ const (
 // scrape is what one page of metrics says.
 type scrape struct {
 	load    Load
+	engines []Load
 	cache   Cache
 	started Reading
 }
@@ -68,16 +70,31 @@ func (s *scraper) read(page []byte) (scrape, error) {
 	if err != nil {
 		return scrape{}, err
 	}
-	sum := func(name string) Reading { return total(families[name].GetMetric()) }
+	found := scrape{cache: s.cache, started: total(families[processStart].GetMetric())}
+	found.load = loadOf(func(name string) []*dto.Metric { return families[name].GetMetric() })
+	ranks := ranksOf(families[running].GetMetric())
+	if found.cache.Engines = len(ranks); len(ranks) < 2 {
+		return found, nil
+	}
+	for _, rank := range ranks {
+		found.engines = append(found.engines, loadOf(func(name string) []*dto.Metric {
+			return slices.DeleteFunc(slices.Clone(families[name].GetMetric()), func(m *dto.Metric) bool { return rankOf(m) != rank })
+		}))
+	}
+	return found, nil
+}
+
+func loadOf(series func(name string) []*dto.Metric) Load {
+	sum := func(name string) Reading { return total(series(name)) }
 	mean := func(name string) Reading {
 		r := sum(name)
 		if r.Known {
-			r.Value = min(1, r.Value/float64(len(families[name].GetMetric())))
+			r.Value = min(1, r.Value/float64(len(series(name))))
 		}
 		return r
 	}
 	prompt, output := sum(promptTokens), sum(outputTokens)
-	return scrape{cache: s.cache, started: sum(processStart), load: Load{
+	return Load{
 		KVUsage:      mean(kvUsage).or(mean(oldKVUsage)),
 		Running:      sum(running),
 		Waiting:      sum(waiting),
@@ -85,7 +102,24 @@ func (s *scraper) read(page []byte) (scrape, error) {
 		CacheHits:    sum(cacheHits).or(sum(oldCacheHits)),
 		CacheQueries: sum(cacheQueries).or(sum(oldCacheQueries)),
 		Progress:     Reading{prompt.Value + output.Value, prompt.Known || output.Known},
-	}}, nil
+	}
+}
+
+func ranksOf(series []*dto.Metric) (ranks []int) {
+	for _, m := range series {
+		ranks = append(ranks, rankOf(m))
+	}
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
+}
+
+func rankOf(m *dto.Metric) (rank int) {
+	for _, pair := range m.GetLabel() {
+		if pair.GetName() == "engine" {
+			rank, _ = strconv.Atoi(pair.GetValue())
+		}
+	}
+	return rank
 }
 
 // sift keeps the wanted lines. Without their TYPE lines they all parse as untyped.

@@ -14,7 +14,8 @@ import (
 // client is the server's end of one connection.
 type client struct {
 	socket
-	server *Server
+	server  *Server
+	surplus bool // it is beyond MaxClients
 
 	unread   []byte           // received and not yet parsed
 	borrowed *buffers.Scratch // behind unread, until the request has been read
@@ -35,11 +36,18 @@ func newClient(s *Server, conn net.Conn) *client {
 }
 
 func (c *client) serve() {
-	for wait := headerTimeout; c.await(wait); wait = idleTimeout {
+	for wait := c.headerTime(); c.await(wait); wait = idleTimeout {
 		if !c.exchange() {
 			return
 		}
 	}
+}
+
+func (c *client) headerTime() time.Duration {
+	if c.surplus {
+		return surplusTimeout
+	}
+	return headerTimeout
 }
 
 // await waits for the first bytes of a request, holding no buffer meanwhile.
@@ -52,6 +60,9 @@ func (c *client) await(wait time.Duration) bool {
 		wait = shutdownGrace
 	}
 	_ = c.SetReadDeadline(time.Now().Add(wait))
+	if c.direct == nil {
+		_ = c.SetWriteDeadline(time.Now().Add(wait)) // a TLS handshake writes too
+	}
 	c.mu.Unlock()
 
 	if c.direct != nil {

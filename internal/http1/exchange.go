@@ -48,12 +48,12 @@ func (c *client) exchange() bool {
 	p := parsers.Get().(*parser)
 	p.wire.Reset(c)
 	p.header.SetNoDefaultContentType(true)
-	c.deadline, c.patience = time.Now().Add(headerTimeout), headerTimeout
+	c.deadline, c.patience = time.Now().Add(c.headerTime()), c.headerTime()
 	err := p.header.Read(p.wire)
 	c.deadline = time.Time{}
 
 	x := &Exchange{Header: &p.header, client: c, parser: p, length: -1, http11: true}
-	if err == nil {
+	if err == nil && !c.surplus {
 		x.http11, x.headless, x.keepAlive = p.header.IsHTTP11(), p.header.IsHead(), !p.header.ConnectionClose()
 		if x.length = p.header.ContentLength(); x.length < -1 {
 			x.length = 0
@@ -74,6 +74,8 @@ func (c *client) exchange() bool {
 func (c *client) refuse(x *Exchange, err error) {
 	var overflow *fasthttp.ErrSmallBuffer
 	switch {
+	case c.surplus:
+		c.server.Refuse(x, http.StatusServiceUnavailable, "the gateway has as many connections as limits.connections allows")
 	case errors.As(err, &overflow):
 		c.server.Refuse(x, http.StatusRequestHeaderFieldsTooLarge, "the request's header is larger than 32 KiB")
 	case errors.Is(err, os.ErrDeadlineExceeded):

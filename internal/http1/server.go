@@ -13,11 +13,13 @@ import (
 
 // Limits on a client's connection.
 const (
-	MaxHeader     = 32 << 10
-	headerTimeout = 30 * time.Second
-	idleTimeout   = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
-	lingerTimeout = 10 * time.Second
-	shutdownGrace = 250 * time.Millisecond // for a request that is already on the wire
+	MaxHeader      = 32 << 10
+	maxSurplus     = 256
+	surplusTimeout = 2 * time.Second
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
+	lingerTimeout  = 10 * time.Second
+	shutdownGrace  = 250 * time.Millisecond // for a request that is already on the wire
 )
 
 // Server serves one request at a time on each connection, on that connection's goroutine.
@@ -26,6 +28,8 @@ type Server struct {
 	Refuse  func(x *Exchange, status int, reason string) // answers a request whose header cannot be read
 	Hangups *Hangups
 	Logger  *slog.Logger
+
+	MaxClients atomic.Int64 // 0 is no limit
 
 	closing  atomic.Bool
 	running  sync.WaitGroup
@@ -60,7 +64,9 @@ func (s *Server) start(conn net.Conn) {
 	c := newClient(s, conn)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closing.Load() {
+	// A few connections beyond the limit are kept long enough to be told so.
+	limit, open := int(s.MaxClients.Load()), len(s.clients)
+	if c.surplus = limit > 0 && open >= limit; s.closing.Load() || c.surplus && open >= limit+maxSurplus {
 		c.close()
 		return
 	}

@@ -24,7 +24,7 @@ var includeUsage = []byte(`{"include_usage":true}`)
 func (r *Request) AskUsage() (Edit, bool) {
 	options := r.Value(streamOptions)
 	switch {
-	case !r.Stream || options != nil && (options[0] != '{' || boolean(memberOf(options, "include_usage"))):
+	case !r.Stream || r.Format > Completion || options != nil && (options[0] != '{' || boolean(memberOf(options, "include_usage"))):
 		return Edit{}, false
 	case options == nil:
 		return Set(streamOptions, includeUsage), true
@@ -47,6 +47,12 @@ var comma = []byte(",")
 // Splice appends the edited body to pieces, without copying it. Privileged members are left out.
 // Of two edits to one field the later counts.
 func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
+	if e := lastEdit(edits, Model); r.Format == Form && e != nil {
+		return append(pieces, r.formWith(text(e.value)))
+	}
+	if r.Format == Form || r.Format == Empty {
+		return append(pieces, r.body)
+	}
 	from, removed := 0, 0
 	replace := func(start, end int, with []byte) {
 		if pieces, from = append(pieces, r.body[from:start]), end; with != nil {

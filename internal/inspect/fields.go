@@ -11,7 +11,12 @@ const (
 	Stream
 	MaxTokens
 	CacheSalt
+	PreviousResponse
+	RequestID
 
+	input
+	engineArguments
+	maxOutputTokens
 	streamOptions
 	maxCompletionTokens
 	minTokens
@@ -23,9 +28,18 @@ const (
 	toolChoice
 	responseFormat
 
-	// These shape the rendered prompt.
+	// These are text that goes before the messages, or beside them.
 	tools
 	documents
+	system
+	instructions
+	query
+	queries
+	texts
+	firstText
+	secondText
+
+	// These shape the rendered prompt.
 	chatTemplate
 	chatTemplateArguments
 	reasoningEffort
@@ -48,6 +62,8 @@ var keys = [...]string{
 	toolChoice: "tool_choice", responseFormat: "response_format",
 	tools: "tools", documents: "documents", chatTemplate: "chat_template", chatTemplateArguments: "chat_template_kwargs",
 	reasoningEffort: "reasoning_effort", addSpecialTokens: "add_special_tokens",
+	PreviousResponse: "previous_response_id", RequestID: "request_id", input: "input", engineArguments: "vllm_xargs", maxOutputTokens: "max_output_tokens",
+	system: "system", instructions: "instructions", query: "query", queries: "queries", texts: "texts", firstText: "text_1", secondText: "text_2",
 	priority: "priority", kvTransfer: "kv_transfer_params", ecTransfer: "ec_transfer_params",
 	firstStateful: "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
 	"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",

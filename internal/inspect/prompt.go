@@ -32,6 +32,8 @@ type promptReader struct {
 	scratch []byte
 	Prompt
 	prompts, textEnd int
+	opening          int  // pieces up to the end of the first user message
+	user             bool // the last message read is a user's
 }
 
 var promptReaders = sync.Pool{New: func() any { return new(promptReader) }}
@@ -50,7 +52,7 @@ func (p *promptReader) release() {
 
 // restart forgets what was read, as when a key comes again.
 func (p *promptReader) restart() {
-	p.pieces, p.Prompt, p.prompts, p.textEnd = p.pieces[:0], Prompt{}, 0, 0
+	p.pieces, p.Prompt, p.prompts, p.textEnd, p.opening = p.pieces[:0], Prompt{}, 0, 0, 0
 }
 
 func mix(a, b uint64) uint64 {
@@ -89,14 +91,16 @@ func (p *promptReader) readMessages() {
 		}
 		p.pieces[first].hash = mix(p.pieces[first].hash, carried.hash)
 		p.pieces[len(p.pieces)-1].size += carried.size
-		carried = piece{}
+		if carried = (piece{}); p.user && p.opening == 0 {
+			p.opening = len(p.pieces)
+		}
 	}
 }
 
 // readMessage adds a message's content, and returns its other members as one piece that ignores their order.
 func (p *promptReader) readMessage() (rest piece) {
 	s, first, media := &p.scanner, len(p.pieces), p.Media
-	p.textEnd = 0
+	p.textEnd, p.user = 0, false
 	for key := range s.Members {
 		switch {
 		case string(key) == "content":
@@ -113,6 +117,8 @@ func (p *promptReader) readMessage() (rest piece) {
 			if value := s.Skip(); !unset(value) {
 				if rest.hash += mix(xxh3.Hash(key), xxh3.Hash(value)); string(key) != "role" {
 					rest.size += len(value)
+				} else {
+					p.user = string(value) == `"user"`
 				}
 			}
 		}
@@ -130,7 +136,17 @@ func (p *promptReader) readPart() {
 		switch string(key) {
 		case "text", "refusal", "thinking":
 			p.addString()
-		case "image_url", "image_embeds", "audio_url", "input_audio", "audio_embeds", "video_url", "file":
+		case "content": // of Anthropic's tool results
+			if s.Peek() == jsonscan.String {
+				p.addString()
+				continue
+			}
+			for range s.Elements {
+				p.readPart()
+			}
+		case "input": // of its tool calls
+			p.add(s.Skip())
+		case "source", "image_url", "image_embeds", "audio_url", "input_audio", "audio_embeds", "video_url", "file":
 			p.pieces = append(p.pieces, piece{hash: xxh3.Hash(s.Skip())})
 			p.Media++
 		}
@@ -190,7 +206,7 @@ func (p *promptReader) finish(r *Request) Prompt {
 		}
 	}
 	body := len(p.pieces)
-	for _, field := range [...]Field{tools, documents} { // templates put these first
+	for field := tools; field <= secondText && r.Format != Opaque; field++ {
 		if value := r.Value(field); !unset(value) {
 			p.add(value)
 		}
@@ -201,6 +217,9 @@ func (p *promptReader) finish(r *Request) Prompt {
 			chain, p.Bytes = mix(chain, piece.hash), p.Bytes+piece.size
 			p.Blocks = append(p.Blocks, routing.Block{Hash: chain, End: int32(p.Bytes)})
 		}
+	}
+	if len(p.Blocks) > 0 {
+		p.Conversation = p.Blocks[min(len(p.pieces)-body+max(p.opening, 1), len(p.Blocks))-1].Hash
 	}
 	return p.Prompt
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/routing"
@@ -18,7 +19,16 @@ type Format uint8
 const (
 	Chat Format = iota
 	Completion
+	Responses
+	Anthropic
+	Pooling // embeddings, scores and the like: a prompt and no answer
+	Opaque  // JSON of which only the model matters
+	Form    // multipart; see ParseForm
+	Empty
 )
+
+// MaxBody is the largest body that can be read.
+const MaxBody = math.MaxInt32
 
 const (
 	defaultCompletionTokens = 16
@@ -37,6 +47,7 @@ type Request struct {
 	Prompt
 
 	body       []byte
+	boundary   string   // of a form
 	members    []member // those with a known key, in order
 	total, end int      // the number of all members; the offset of the closing brace
 	textEnd    int      // the closing quote of the prompt or of the last message; 0 if that is no string
@@ -49,6 +60,8 @@ type Prompt struct {
 	Tokens   int // known only for token ids
 	Messages int
 	Media    int
+
+	Conversation uint64 // the same for every turn of one: a hash up to its first user message
 }
 
 // member locates a top-level member of the body.
@@ -58,7 +71,7 @@ type member struct {
 	start, value, end int32
 }
 
-// Parse reads a body of under 2 GiB. Values of the wrong type are left for the replica to refuse.
+// Parse reads a JSON body. Values of the wrong type are left for the replica to refuse.
 func Parse(body []byte, format Format) (Request, error) {
 	r := Request{Format: format, body: bytes.TrimPrefix(body, []byte("\ufeff")), members: make([]member, 0, 6)}
 	p := newPromptReader(r.body)
@@ -77,9 +90,10 @@ func Parse(body []byte, format Format) (Request, error) {
 		switch r.total++; {
 		case !known || len(r.members) > maxKnownMembers:
 			continue
-		case field == Messages && format == Chat:
+		case field == Messages && (format == Chat || format == Anthropic || format == Pooling),
+			field == input && format == Responses && s.Peek() == jsonscan.Array:
 			p.readMessages()
-		case field == PromptText && format == Completion:
+		case field == PromptText && format == Completion, field == input && (format == Responses || format == Pooling):
 			p.readPrompts()
 		default:
 			s.Skip()
@@ -96,7 +110,17 @@ func Parse(body []byte, format Format) (Request, error) {
 	}
 	r.readSettings(p.prompts)
 	r.Prompt, r.textEnd = p.finish(&r), p.textEnd
-	return r, nil
+	return r, checkEngineArguments(r.Value(engineArguments))
+}
+
+// checkEngineArguments closes a back door: vLLM hands the members of vllm_xargs to the engine as if they were its own settings.
+func checkEngineArguments(arguments []byte) error {
+	for _, field := range [...]Field{kvTransfer, ecTransfer} {
+		if memberOf(arguments, keys[field]) != nil {
+			return errors.New("vllm_xargs must not hold " + keys[field])
+		}
+	}
+	return nil
 }
 
 func (r *Request) readSettings(prompts int) {
@@ -106,12 +130,18 @@ func (r *Request) readSettings(prompts int) {
 	if r.Format == Completion && r.Value(MaxTokens) == nil {
 		r.MaxTokens = defaultCompletionTokens
 	}
+	if r.Format == Pooling || r.Format == Opaque {
+		r.Stream, r.MaxTokens = false, 1
+	}
 }
 
 // limitField is the member that bounds the answer.
 func (r *Request) limitField() Field {
 	if r.Format == Chat && r.Value(maxCompletionTokens) != nil {
 		return maxCompletionTokens
+	}
+	if r.Format == Responses {
+		return maxOutputTokens
 	}
 	return MaxTokens
 }
@@ -123,6 +153,9 @@ func (r *Request) Value(field Field) []byte {
 	}
 	return nil
 }
+
+// Text returns a member that is a string.
+func (r *Request) Text(field Field) string { return text(r.Value(field)) }
 
 func (r *Request) last(field Field) *member {
 	for i := len(r.members) - 1; i >= 0; i-- {

@@ -9,6 +9,9 @@ import (
 
 // Obstacle names the field that keeps a half-given answer from being continued, or is empty if none does.
 func (r *Request) Obstacle() string {
+	if r.Format > Completion {
+		return "this API"
+	}
 	for _, m := range r.members {
 		if m.field >= firstStateful && !unset(r.Value(m.field)) {
 			return keys[m.field]

@@ -21,6 +21,8 @@ type Tokenizer func([]inspect.Edit) ([]int32, error)
 // Obstacle says why the answer so far cannot be continued, or is empty if it can.
 func Obstacle(r *inspect.Request, t *Transcript) string {
 	switch {
+	case t.open && r.Format > inspect.Completion:
+		return r.Obstacle()
 	case !t.Output && t.Finishes == 0:
 		return "" // it can simply start again
 	case t.Structured && r.Sequences == 1:

@@ -10,8 +10,9 @@ import (
 // Chunk is what one event, or one whole reply, holds. Its slices point into the bytes that were read,
 // and strings in them are still JSON-escaped.
 type Chunk struct {
-	JSON bool // it has a payload that is a valid JSON object
-	Done bool // the payload is [DONE]
+	JSON  bool // it has a payload that is a valid JSON object
+	Done  bool // the payload is [DONE]
+	Final bool // it completes a stream of an API that has no [DONE]
 
 	Failed  bool // it holds an error, in any of vLLM's shapes
 	Message []byte
@@ -42,6 +43,7 @@ func Parse(data []byte) Chunk {
 		return Chunk{}
 	}
 	c := Chunk{JSON: true}
+	var typed typedEvent
 	for key := range s.Members {
 		switch string(key) {
 		case "id":
@@ -56,6 +58,12 @@ func Parse(data []byte) Chunk {
 			}
 		case "usage":
 			c.readUsage(&s)
+		case "type":
+			typed.kind, _ = s.String()
+		case "delta":
+			typed.readDelta(&s)
+		case "response":
+			c.readResponse(&s)
 		case "object":
 			kind, _ := s.String()
 			c.Failed = c.Failed || string(kind) == "error"
@@ -68,6 +76,7 @@ func Parse(data []byte) Chunk {
 	if s.Finish() != nil {
 		return Chunk{}
 	}
+	typed.describe(&c)
 	return c
 }
 
@@ -133,20 +142,28 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 }
 
 func (c *Chunk) readUsage(s *jsonscan.Scanner) {
+	u, apart := &c.Usage, 0 // Anthropic counts cached tokens apart from the input
 	for key := range s.Members {
 		switch string(key) {
-		case "prompt_tokens":
-			c.Usage.PromptTokens, c.Usage.Exact = count(s)
-		case "completion_tokens":
-			c.Usage.OutputTokens, _ = count(s)
-		case "prompt_tokens_details":
+		case "prompt_tokens", "input_tokens":
+			u.PromptTokens, u.Exact = count(s)
+		case "completion_tokens", "output_tokens":
+			u.OutputTokens, _ = count(s)
+		case "cache_read_input_tokens":
+			u.CachedTokens, u.CachedKnown = count(s)
+			apart += u.CachedTokens
+		case "cache_creation_input_tokens":
+			created, _ := count(s)
+			apart += created
+		case "prompt_tokens_details", "input_tokens_details":
 			for key := range s.Members {
 				if string(key) == "cached_tokens" {
-					c.Usage.CachedTokens, c.Usage.CachedKnown = count(s)
+					u.CachedTokens, u.CachedKnown = count(s)
 				}
 			}
 		}
 	}
+	u.PromptTokens += apart
 }
 
 func count(s *jsonscan.Scanner) (int, bool) {

@@ -24,7 +24,7 @@ func (r *Reader) Read(event []byte) Chunk {
 		return Chunk{JSON: true, Choices: 1, Text: text, Output: len(text) > 0}
 	}
 	c := Parse(Data(event))
-	textOnly := len(c.Text) > 0 && c.Choices == 1 && !c.Structured && !c.Failed && c.Finishes == 0 && c.Usage == (Chunk{}).Usage
+	textOnly := len(c.Text) > 0 && c.Choices == 1 && !c.Structured && !c.Failed && !c.Final && c.Finishes == 0 && c.Usage == (Chunk{}).Usage
 	if textOnly && len(event)-len(c.Text) <= maxTemplate {
 		// Slices of one array end together, so capacities give offsets. A payload of several lines is a copy.
 		if at := cap(event) - cap(c.Text); at > 0 && at < len(event) && &event[at] == &c.Text[0] {

@@ -1,3 +1,3 @@
 pools: [{name: a, backends: ["http://a:8000"]}]
 tenants: [{name: t, keys: a, hunter2}]
-# error: router.yaml:2: tenants[0].<hidden>: unknown key; use one of: keys, max_concurrency, name, precision, priority
+# error: router.yaml:2: tenants[0].<hidden>: unknown key; use one of: isolate_cache, keys, keys_file, max_concurrency, models, name, precision, priority, tokens_per_minute

@@ -1,0 +1,56 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/certs"
+)
+
+// credentials are a configuration's certificates.
+type credentials struct {
+	clients, admin *certs.Pair                    // nil for plain HTTP
+	pools          map[config.PoolTLS]*tls.Config // towards replicas
+}
+
+func loadCredentials(cfg *config.Config, logger *slog.Logger) (c credentials, err error) {
+	if c.clients, err = certs.Load(cfg.TLS.CertFile, cfg.TLS.KeyFile, logger); err != nil {
+		return c, fmt.Errorf("tls: %w", err)
+	}
+	if c.admin, err = certs.Load(cfg.Admin.TLS.CertFile, cfg.Admin.TLS.KeyFile, logger); err != nil {
+		return c, fmt.Errorf("admin.tls: %w", err)
+	}
+	c.pools = map[config.PoolTLS]*tls.Config{}
+	for i, pool := range cfg.Pools {
+		if c.pools[pool.TLS], err = certs.Client(pool.TLS, logger); err != nil {
+			return c, fmt.Errorf("pools[%d].tls: %w", i, err)
+		}
+	}
+	return c, nil
+}
+
+// secure wraps a listener if it has a certificate. Each handshake takes the latest.
+func (g *Gateway) secure(listener net.Listener, pair func(*settings) *certs.Pair) net.Listener {
+	if pair(g.settings.Load()) == nil {
+		return listener
+	}
+	return tls.NewListener(listener, &tls.Config{
+		NextProtos:     []string{"http/1.1"},
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair(g.settings.Load()).Get(), nil },
+	})
+}
+
+// needsRestart says what cannot change while the gateway listens.
+func needsRestart(old, next *config.Config) error {
+	switch {
+	case next.Listen != old.Listen || next.Admin.Listen != old.Admin.Listen:
+		return errors.New("listen and admin.listen change only with a restart")
+	case (next.TLS.CertFile == "") != (old.TLS.CertFile == "") || (next.Admin.TLS.CertFile == "") != (old.Admin.TLS.CertFile == ""):
+		return errors.New("TLS is turned on or off only with a restart")
+	}
+	return nil
+}
