@@ -16,16 +16,16 @@ import (
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
 )
 
-func start(t *testing.T, model sim.Model, fp8 bool) replay.Server {
+func start(t *testing.T, model sim.Model, fp8 bool, perChunk int) replay.Server {
 	t.Helper()
-	return replay.Server{URL: replaytest.URL, Dial: replaytest.Replica(t, replica.Options{Model: model, FP8: fp8}).Dial}
+	return replay.Server{URL: replaytest.URL, Dial: replaytest.Replica(t, replica.Options{Model: model, FP8: fp8, TokensPerChunk: perChunk}).Dial}
 }
 
-func calibrate(t *testing.T, model sim.Model, o Options) (result *Result) {
+func calibrate(t *testing.T, model sim.Model, perChunk int, o Options) (result *Result) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		var err error
-		if result, err = Run(t.Context(), start(t, model, false), start(t, model, true), o); err != nil {
+		if result, err = Run(t.Context(), start(t, model, false, perChunk), start(t, model, true, perChunk), o); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -41,7 +41,7 @@ func within(t *testing.T, what string, got, want, share float64) {
 
 func TestRecoversThePublishedProfiles(t *testing.T) {
 	for _, model := range []sim.Model{sim.Llama(), sim.GPTOSS()} {
-		r := calibrate(t, model, Options{OutputTokens: 64, Concurrency: 8, Repeats: 2, MaxContext: 40_000})
+		r := calibrate(t, model, 1, Options{OutputTokens: 64, Concurrency: 8, Repeats: 2, MaxContext: 40_000})
 		if r.BreakEven == nil {
 			t.Fatal(r.Verdict())
 		}
@@ -73,7 +73,7 @@ func TestRecoversThePublishedProfiles(t *testing.T) {
 func TestT10_SlowerFP8HasNoBreakEven(t *testing.T) {
 	model := sim.Llama()
 	model.FP8 = model.BF16.Slower(1.1)
-	r := calibrate(t, model, Options{OutputTokens: 16, Concurrency: 1, Repeats: 2, MaxContext: 16_000})
+	r := calibrate(t, model, 1, Options{OutputTokens: 16, Concurrency: 1, Repeats: 2, MaxContext: 16_000})
 	data, _ := json.Marshal(r)
 	if !strings.Contains(string(data), `"break_even_tokens":null`) || !strings.Contains(r.Verdict(), "slower at every length") || strings.Contains(r.Advice(), "fp8_min_tokens") {
 		t.Errorf("%s\n%s\n%s", r.Verdict(), r.Advice(), data)
@@ -84,7 +84,7 @@ func TestRefusesWhatCannotBeMeasured(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		model, o := sim.Llama(), Options{OutputTokens: 16, Concurrency: 1, Repeats: 2, Preset: PresetName}
 		model.FP8.MaxModelLen = 8192
-		bf16, fp8 := start(t, model, false), start(t, model, true)
+		bf16, fp8 := start(t, model, false, 1), start(t, model, true, 1)
 		if _, err := Run(t.Context(), fp8, bf16, o); !strings.Contains(fmt.Sprint(err), "swap") {
 			t.Errorf("swapped replicas: %v", err)
 		}
@@ -119,5 +119,15 @@ func TestNoiseRarelyInventsOrHidesABreakEven(t *testing.T) {
 	}
 	if invented > 1 || covered < 17 {
 		t.Errorf("of 20, %d equal pools got a break-even, and %d intervals held the true one", invented, covered)
+	}
+}
+
+func TestThePresetShowsALossThatOneRequestHides(t *testing.T) {
+	model := sim.Llama()
+	model.FP8.LoadedContext = 1.4 * model.BF16.LoadedContext
+	r := calibrate(t, model, 16, Options{OutputTokens: 17, Concurrency: 1, Repeats: 2, MaxContext: 16_000, Preset: PresetName})
+	within(t, "BF16's ITL under the preset", r.Cases[len(r.Cases)-1].median(0, itl), 15.18, 0.03) // as published
+	if r.BreakEven == nil || len(r.Warnings) != 1 || r.Warnings[0].Code != "fp8_slower_under_load" {
+		t.Errorf("%s %v", r.Verdict(), r.Warnings)
 	}
 }

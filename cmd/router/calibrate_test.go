@@ -1,0 +1,33 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/kvrouter/kvrouter/internal/sim"
+	"github.com/kvrouter/kvrouter/internal/sim/replica"
+)
+
+func TestCalibrateFindsItsReplicasInAConfiguration(t *testing.T) {
+	bf16 := benchFolder(t)
+	fp8, err := replica.Start("127.0.0.1:0", replica.Options{FP8: true, Speed: 1000, APIKey: "key"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer fp8.Close()
+	first := fmt.Sprintf("pools:\n- {name: a, backends: [%q]}\n", bf16)
+	for name, content := range map[string]string{"one.yaml": first, "two.yaml": first + fmt.Sprintf("- {name: b, api_key: key, backends: [%q]}\n", fp8.URL())} {
+		if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	expectRun(t, "calibrate --config one.yaml", exitUsage, "has no fp8 replica")
+	expectRun(t, "calibrate --bf16 "+bf16, exitUsage, "give both")
+	expectRun(t, "calibrate --config two.yaml --html nowhere/page.html", exitUsage, "cannot write")
+	expectRun(t, "calibrate --config two.yaml --max-context 1000 --output-len 8 --repeats 2 --result-json c.json --save-profile p.json", 0, "Break-even: ")
+	expectRun(t, "report c.json", 0, "880000")
+	if model, err := sim.LoadModel("p.json"); err != nil || model.FP8.KVTokens != 2*model.BF16.KVTokens {
+		t.Errorf("got %+v, %v", model, err)
+	}
+}
