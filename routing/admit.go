@@ -3,10 +3,11 @@ package routing
 import "time"
 
 const (
-	backlogShare = 0.3  // of the TTFT objective: with more prefill ahead, a request waits in the router
+	backlogShare = 0.2  // of the TTFT objective: with more prefill ahead, a request waits in the router
 	stepTokens   = 8192 // less pending prefill than this may not even fill an engine's step
-	holdShare    = 0.2  // of the TTFT objective: what a busy replica must save to be worth waiting for
-	paceShare    = 0.9  // of the TPOT objective: where a saturated fleet's streams are kept
+	holdShare    = 0.1  // of the TTFT objective: what a busy replica must save to be worth waiting for
+	impatience   = 0.3  // and what it must save besides, per second waited
+	paceShare    = 0.9  // of the TPOT objective: where an overloaded fleet's streams are kept
 )
 
 func (o *offer) open() bool { return !o.busy }
@@ -23,15 +24,19 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 
 // outpaced reports whether p's streams are at their TPOT objective, and less load would help them.
 func (r *Router) outpaced(p *replica) bool {
-	limit, drag := paceShare*seconds(r.options.TPOT), p.drag()
-	return drag*p.curve[perStep] < 0.8*limit && drag*p.curve.step(p.batch()) > limit*(1-drag*p.duty())
+	limit, drag := seconds(r.options.TPOT), p.drag()
+	if r.queue.late.value >= overloaded {
+		limit *= paceShare
+	}
+	return drag*p.curve[perStep] < 0.75*limit && drag*p.curve.step(p.batch()) > limit*(1-drag*p.duty())
 }
 
 // admit moves the offer that t takes to the front. If there is none, t waits for the best replica.
-func (r *Router) admit(t *Ticket, ranked []*offer) bool {
+func (r *Router) admit(now time.Duration, t *Ticket, ranked []*offer) bool {
 	best := ranked[0]
+	affordable := best.Cost + holdShare*seconds(r.options.TTFT) + impatience*seconds(now-t.request.Arrival)
 	for i, o := range ranked {
-		if o.open() && o.Cost <= best.Cost+holdShare*seconds(r.options.TTFT) || o.open() && t.deferred {
+		if o.open() && o.Cost <= affordable {
 			copy(ranked[1:], ranked[:i])
 			ranked[0] = o
 			return true

@@ -11,10 +11,10 @@ import (
 const (
 	waitWeight       = 2    // waiting for the first token is felt more than a slower answer
 	othersWeight     = 0.5  // the others are halfway through, on average
-	reuseWeight      = 30   // recomputing a prefix also takes cache and compute from every later request
+	reuseWeight      = 60   // recomputing a prefix also takes cache and compute from every later request
 	preferenceWeight = 0.1  // of the request's own time on an idle replica
 	overflowWeight   = 20   // times the answer's duration, per whole KV cache of overflow
-	missWeight       = 8    // TTFT objectives, per request that misses either objective
+	missWeight       = 4    // TTFT objectives, per request that misses either objective
 	slightRisk       = 0.02 // any less is noise, which must not upset the balance of a lightly loaded fleet
 	fullUsage        = 0.97 // of a KV cache; the rest is for answers that outgrow their estimate
 )
@@ -36,7 +36,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 		o.busy = r.cannotStart(now, t, o)
 	}
 	r.preferByLength(t, offers)
-	if t.deferred {
+	if t.owed {
 		offers = narrow(offers, (*offer).open) // it has waited enough for the best
 	}
 	ranked := r.cheapest(offers)

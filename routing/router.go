@@ -89,7 +89,7 @@ func (r *Router) try(now time.Duration, t *Ticket) error {
 	if r.score != nil {
 		r.score(r, t, offers)
 		r.place(now, t, r.cheapest(offers))
-	} else if ranked := r.rankByCost(now, t, offers); r.admit(t, ranked) {
+	} else if ranked := r.rankByCost(now, t, offers); r.admit(now, t, ranked) {
 		r.place(now, t, ranked)
 	}
 	return nil
