@@ -59,6 +59,7 @@ type attempt struct {
 // try makes one attempt and reports whether another is to follow.
 func (r *request) try() (again bool) {
 	a := &attempt{request: r, whole: r.gateway.memory.New()}
+	defer a.whole.Release()
 	defer a.trial.end()
 	a.waitingSince.Store(notWaiting)
 	if refused := r.screen(a); refused != nil {
@@ -71,6 +72,8 @@ func (r *request) try() (again bool) {
 		r.giveUp(err)
 	case failed != nil:
 		return r.recoverFrom(a, failed)
+	case !r.client.Begun() && r.client.Reply(a.head, a.whole.Bytes) != nil: // only now, so that a slow reader holds no replica
+		r.outcome = timing.Cancelled
 	}
 	return false
 }
@@ -83,7 +86,6 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 		return nil, err
 	}
 	defer func() {
-		a.whole.Release()
 		record := a.timer.Finish(g.now(), r.outcome, a.usage)
 		if r.route.is(light) {
 			record.Outcome = timing.Cancelled // so that it says nothing of the engine's speed or health
@@ -139,7 +141,7 @@ func (a *attempt) relay() *failure {
 	case a.streaming:
 		return a.failureOf(errEndedEarly)
 	}
-	return a.deliver()
+	return a.accept()
 }
 
 // prepare returns the edits of this attempt.
@@ -180,14 +182,16 @@ func (a *attempt) Body(data []byte) error {
 	return nil
 }
 
-// deliver passes on a reply that came in one piece, unless another replica may do better.
-func (a *attempt) deliver() *failure {
+// accept takes a reply that came in one piece for the client, unless another replica may do better.
+func (a *attempt) accept() *failure {
 	r, body := a.request, a.whole.Bytes
 	status := a.head.Status
 	c := sse.Parse(body)
 	why := a.judgeError(status, c.Message)
 	if status == http.StatusOK && a.mayBeCut(&c) && a.wasCut(c.Usage) {
 		why = contextLimit
+	} else if status == http.StatusOK && string(c.Finish) == "abort" {
+		why = replicaError
 	}
 	if why != "" || r.client.Begun() {
 		return a.refusedWith(why, status, body)
@@ -198,9 +202,6 @@ func (a *attempt) deliver() *failure {
 	if r.outcome = outcomeOf(status); r.outcome == timing.OK {
 		a.claim(c.ID)
 		a.succeeded(true)
-	}
-	if r.client.Reply(a.head, body) != nil {
-		r.outcome = timing.Cancelled
 	}
 	return nil
 }

@@ -141,11 +141,7 @@ func TestC9_LethalPromptIsContained(t *testing.T) {
 				}
 				insist(g, q.with("max_tokens", 11).with("temperature", 0.5))
 				g.pass(6 * time.Second)
-				most := 2
-				if calls := g.calls(lethal); calls[0].Stream && strings.HasSuffix(t.Name(), "in_decode") {
-					most = 3 // after two, it cannot be told from a stream that was unlucky twice
-				}
-				between(g, "dead replicas", g.dead(), 1, most)
+				between(g, "dead replicas", g.dead(), 1, 2)
 				g.mustAll(g.chats(10, 20, 5))
 			})
 		}

@@ -12,11 +12,13 @@ import (
 	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 const (
 	trialWait  = 5 * time.Second       // the longest that a suspect waits for its turn
-	lastBreath = 50 * time.Millisecond // a process that is dying may yet pass one probe
+	lastBreath = 50 * time.Millisecond // between probes of a replica that seems to be dying
+	firstSteps = 75 * time.Millisecond // of decoding
 )
 
 // trial is a suspect's turn: no other copy of its prompt runs, and no other suspect starts on its replica.
@@ -97,15 +99,36 @@ func (a *attempt) exonerate(whole bool) {
 	a.trial.end()
 }
 
+func (a *attempt) stage() quarantine.Stage {
+	record := a.timer.Finish(a.request.gateway.now(), timing.Failed, timing.Usage{})
+	switch {
+	case record.Events > 0 && record.Duration-record.TTFT < firstSteps:
+		return quarantine.FirstTokens
+	case record.Events > 0:
+		return quarantine.Decoding
+	case a.request.body.Stream:
+		return quarantine.Prefill
+	case record.Duration < a.prefillTime():
+		return quarantine.LikelyPrefill
+	}
+	return quarantine.Unseen
+}
+
 // investigate finds out whether a's replica has died, and if so gives evidence. It may take quarantine.Settle.
 func (r *request) investigate(a *attempt, f *failure) (died bool) {
 	g := r.gateway
-	witness := quarantine.Witness{Prompt: r.prompt, Request: r.id, Sent: a.sent, Cached: a.placement.CachedBlocks, Silent: a.timer.Events() == 0, Streamed: r.body.Stream}
-	witness.Starting = witness.Silent && (r.body.Stream || g.now()-a.sent < a.prefillTime())
-	dying := f.reason == broken || bytes.Contains(f.body, []byte("Engine"))
-	if (dying || f.reason == replicaError) && g.probe(a.replica) && dying && witness.Starting {
-		time.Sleep(lastBreath)
-		g.probe(a.replica)
+	witness := quarantine.Witness{Prompt: r.prompt, Request: r.id, Sent: a.sent, Cached: a.placement.CachedBlocks, Stage: a.stage()}
+	if f.reason == broken || f.reason == replicaError {
+		// A process that is dying may yet pass a probe, and for longer if only its engine has gone.
+		looks := 1
+		if early := witness.Stage > quarantine.Decoding; early && bytes.Contains(f.body, []byte("Engine")) {
+			looks = 10
+		} else if early && f.reason == broken {
+			looks = 2
+		}
+		for ; g.probe(a.replica) && looks > 1; looks-- {
+			time.Sleep(lastBreath)
+		}
 	}
 	death, died := g.dispatcher.deathDuring(a)
 	if a.sent == 0 || !g.ward.Report(death, witness) {

@@ -21,14 +21,15 @@ type dispatcher struct {
 	logger *slog.Logger
 	ward   *quarantine.Ward
 
-	mu       sync.Mutex
-	router   *routing.Router
-	replicas []*replica          // the listed ones in order, then those that are finishing their requests
-	byID     map[string]*replica // the listed ones
-	byEngine map[string]*replica // the same, by the ids that routing knows
-	waiting  map[*routing.Ticket]*attempt
-	retries  health.RetryBudget
-	closed   bool
+	mu           sync.Mutex
+	router       *routing.Router
+	replicas     []*replica          // the listed ones in order, then those that are finishing their requests
+	byID         map[string]*replica // the listed ones
+	byEngine     map[string]*replica // the same, by the ids that routing knows
+	waiting      map[*routing.Ticket]*attempt
+	drainedPools map[string]bool // a replica that joins one is drained too
+	retries      health.RetryBudget
+	closed       bool
 }
 
 var errNotReached = errors.New("no replica has been reached yet")
@@ -113,7 +114,7 @@ func (d *dispatcher) started(a *attempt) {
 	now := d.now()
 	a.reported = a.timer.Events()
 	d.router.Progress(now, a.ticket, a.reported)
-	a.replica.tracker.Progressed(now)
+	a.replica.tracker.Answered(now)
 	d.dispatch(now)
 }
 
@@ -136,11 +137,15 @@ func (d *dispatcher) finish(a *attempt, record timing.Record) {
 	d.dispatch(now)
 }
 
-// takeRetry asks the retry budget. If it refuses, hopeful says that retries under way may yet be paid back.
-func (d *dispatcher) takeRetry() (allowed, hopeful bool) {
+// takeRetry asks for a retry after a failure on p, which is free once p has been taken out.
+// If it is neither free nor paid, hopeful says that retries under way may yet be paid back.
+func (d *dispatcher) takeRetry(p *replica) (free, paid, hopeful bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.retries.Take(d.now()), d.retries.Open()
+	if p.state == routing.Down {
+		return true, false, false
+	}
+	return false, d.retries.Take(d.now()), d.retries.Open()
 }
 
 func (d *dispatcher) settleRetry(succeeded bool) {

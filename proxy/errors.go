@@ -131,7 +131,7 @@ func overloaded(reason, message string) *refusal {
 
 func contained(e quarantine.Entry, now time.Duration) *refusal {
 	return &refusal{status: http.StatusUnprocessableEntity, reason: "quarantined", message: fmt.Sprintf(
-		"This prompt is refused for another %v, because %d replicas died while they served it. An operator can clear the entry %s.",
+		"This prompt is refused for another %v, because %d replicas died or hung while they served it. An operator can clear the entry %s.",
 		(e.Until - now).Round(time.Second), len(e.Replicas), e.ID)}
 }
 

@@ -10,11 +10,7 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/http1"
-	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/resume"
-	"github.com/kvrouter/kvrouter/internal/sse"
-	"github.com/kvrouter/kvrouter/routing"
-	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 // reason says why an attempt did not settle its request. It is also a metric's label.
@@ -41,6 +37,9 @@ const (
 const (
 	budgetPoll = 50 * time.Millisecond
 	budgetWait = 5 * time.Second
+
+	// A stream that has begun cannot be refused, so it asks a replica at its queue cap again.
+	busyPause, busyTries = 250 * time.Millisecond, 40
 )
 
 var errAllTried = errors.New("every replica that could serve it has been tried")
@@ -63,19 +62,12 @@ func (f *failure) Error() string {
 	return fmt.Sprintf("the replica answered with status %d", f.status)
 }
 
-// fault is a failure that counts against its replica if another then answers.
-type fault struct {
-	replica *replica
-	at      time.Duration
-}
-
 // failover is what a request keeps from one attempt to the next.
 type failover struct {
 	history    []attemptRecord
-	failure    *failure // the latest
-	cut        *failure // an answer that ended at a context limit, which stands if no replica adds to it
-	failures   int      // that count against failover.attempts
-	faults     []fault
+	failure    *failure   // the latest
+	cut        *failure   // an answer that ended at a context limit, which stands if no replica adds to it
+	failures   int        // that count against failover.attempts
 	avoid      []*replica // where it has failed
 	longerThan int
 	onBudget   bool // the attempt under way was paid from the retry budget
@@ -124,16 +116,18 @@ func (a *attempt) refusedWith(why reason, status int, body []byte) *failure {
 
 // exhausted reports whether routing has fallen back on a replica that has had its chances with this request.
 func (r *request) exhausted(p *replica) bool {
-	chances := 2 // a lone replica may have had a passing fault
+	tries, limit := 0, 2 // a lone replica may have had a passing fault
 	for _, past := range r.history {
 		if past.Replica != p.id {
 			continue
 		}
-		if chances--; past.Failure == busy || past.Failure == unknownModel {
-			return true
+		if tries++; past.Failure == busy && r.client.Begun() {
+			limit = busyTries
+		} else if past.Failure == busy || past.Failure == unknownModel {
+			limit = 1
 		}
 	}
-	return chances <= 0
+	return tries >= limit
 }
 
 // begin notes that a has its replica.
@@ -151,10 +145,6 @@ func (a *attempt) succeeded(whole bool) {
 	r.cut = nil
 	a.exonerate(whole)
 	r.settleRetry(true)
-	if r.faults = slices.DeleteFunc(r.faults, func(f fault) bool { return f.replica == a.replica }); len(r.faults) > 0 {
-		r.gateway.dispatcher.blame(r.faults)
-		r.faults = nil
-	}
 }
 
 func (r *request) settleRetry(succeeded bool) {
@@ -168,13 +158,10 @@ func (r *request) settleRetry(succeeded bool) {
 func (r *request) recoverFrom(a *attempt, f *failure) (again bool) {
 	r.settleRetry(false)
 	r.failure, r.avoid, r.history[len(r.history)-1].Failure = f, append(r.avoid, a.replica), f.reason
-	if f.of = a; f.ending != nil || f.status == http.StatusOK {
+	if f.of = a; f.ending != nil || f.status == http.StatusOK && f.reason == contextLimit {
 		r.cut = f
 	}
 	err := r.clearRetry(a, f)
-	if err == nil && r.transcript.Finishes >= r.body.Sequences && (r.hideUsage || r.transcript.Usage) {
-		err = errEnough
-	}
 	if err != nil {
 		r.giveUp(err)
 	}
@@ -183,7 +170,7 @@ func (r *request) recoverFrom(a *attempt, f *failure) (again bool) {
 
 // clearRetry learns what it can from a failure, and returns what stands in the way of another attempt.
 func (r *request) clearRetry(a *attempt, f *failure) error {
-	g, died := r.gateway, false
+	g, costly := r.gateway, false
 	switch f.reason {
 	case notResumable, abandoned:
 		return f
@@ -192,36 +179,45 @@ func (r *request) clearRetry(a *attempt, f *failure) error {
 	case unknownModel:
 		a.replica.link.Load().watcher.Refresh()
 	case busy:
+		if r.client.Begun() {
+			_ = r.await(nil, busyPause)
+		}
 	case unreachable:
-		r.faults = append(r.faults, fault{a.replica, g.now()})
+		g.dispatcher.blame(a)
 		g.background.Go(func() { g.probe(a.replica) })
 	case broken, replicaError, timedOut, lost:
 		r.failures++
-		if died = r.investigate(a, f); !died {
-			r.faults = append(r.faults, fault{a.replica, g.now()})
-		}
 		g.options.Logger.Warn("attempt failed", "request", r.id, "replica", a.replica.id, "reason", f.reason, "error", f.Error())
+		// A late first token may only mean a long queue. If the engine is stuck, the watchdog sees that.
+		if costly = !r.investigate(a, f); costly && !errors.Is(f.err, errFirstToken) {
+			g.dispatcher.blame(a)
+		}
 	}
-	switch counts := f.reason == broken || f.reason == replicaError || f.reason == timedOut; {
+	switch {
+	case r.answered() && (r.hideUsage || r.transcript.Usage):
+		return errEnough
 	case r.client.Begun() && r.obstacle() != "":
 		return errors.New(r.obstacle())
 	case r.failures >= r.settings.Failover.Attempts:
 		return errors.New("failover.attempts is used up")
-	case counts && !died && !r.payForRetry():
+	case costly && !r.payForRetry(a.replica):
 		return errors.New("the retry budget is used up")
 	}
 	return r.abortCause()
 }
 
+// answered reports whether the client has had the end of every choice. At most its usage is missing then.
+func (r *request) answered() bool { return r.transcript.Finishes >= r.body.Sequences }
+
 // payForRetry takes a retry from the budget, and waits a little while others may yet be paid back.
-func (r *request) payForRetry() bool {
+func (r *request) payForRetry(failed *replica) bool {
 	for range budgetWait / budgetPoll {
-		allowed, hopeful := r.gateway.dispatcher.takeRetry()
-		if r.onBudget = allowed; allowed || !hopeful || r.await(nil, budgetPoll) != nil {
-			break
+		free, paid, hopeful := r.gateway.dispatcher.takeRetry(failed)
+		if r.onBudget = paid; free || paid || !hopeful || r.await(nil, budgetPoll) != nil {
+			return free || paid
 		}
 	}
-	return r.onBudget
+	return false
 }
 
 // obstacle says why the stream cannot go on from another replica, or is empty if it can.
@@ -238,58 +234,4 @@ func (r *request) obstacle() string {
 // resumable reports whether the stream could go on elsewhere even after more text.
 func (r *request) resumable() bool {
 	return r.settings.Failover.Resume && !r.transcript.Structured && r.body.Obstacle() == ""
-}
-
-// giveUp ends a request that gets no further attempt, because of err.
-func (r *request) giveUp(err error) {
-	f, cause := r.failure, r.abortCause()
-	switch {
-	case errors.Is(cause, errLeft):
-		r.outcome = timing.Cancelled
-	case r.transcript.Finishes > 0 && r.transcript.Finishes >= r.body.Sequences:
-		r.last.conclude([]byte(doneEvent)) // the answer is whole; at most its usage is missing
-	case r.cut != nil && r.cut.ending != nil:
-		r.cut.of.conclude(r.cut.ending...)
-	case r.cut != nil:
-		r.passOn(r.cut)
-	case cause != nil:
-		r.refuse(r.unplaced(cause))
-	case f == nil || !r.client.Begun() && (f.reason == unreachable || errors.Is(err, routing.ErrNoReplica)):
-		r.refuse(r.unplaced(err))
-	case f.body != nil && !r.client.Begun():
-		r.passOn(f)
-	default:
-		r.refuse(r.lostWith(f, err))
-	}
-}
-
-// passOn gives the client the last replica's own error, or its cut answer.
-func (r *request) passOn(f *failure) {
-	if r.outcome = outcomeOf(f.status); f.reason == busy {
-		r.outcome = timing.Rejected
-	}
-	if f.of.streaming {
-		_ = r.client.Stream(f.of.head, r.route.lastEvent(f.body), true)
-		return
-	}
-	r.usage = sse.Parse(f.body).Usage
-	_ = r.client.Reply(f.of.head, f.body)
-}
-
-// lostWith explains a failure that could not be made good. It names no address, as a network error would.
-func (r *request) lostWith(f *failure, obstacle error) *refusal {
-	status, what := http.StatusBadGateway, f.Error()
-	switch message := sse.Parse(f.body).Message; {
-	case message != nil:
-		what = "it answered: " + string(jsonscan.AppendUnescaped(nil, message))
-	case f.reason == timedOut:
-		status = http.StatusGatewayTimeout
-	case f.reason == broken || f.reason == unreachable:
-		what = "its connection or its stream broke off"
-	}
-	message := fmt.Sprintf("Replica %s failed (%s).", f.of.replica.id, what)
-	if !errors.Is(obstacle, f) {
-		message += fmt.Sprintf(" No other could take over: %v.", obstacle)
-	}
-	return &refusal{status: status, reason: string(f.reason), message: message}
 }

@@ -82,7 +82,7 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	}
 	g.dispatcher = dispatcher{
 		now: g.now, logger: options.Logger, ward: &g.ward, router: router,
-		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{},
+		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{}, drainedPools: map[string]bool{},
 	}
 	if g.owners, err = lru.New[string, owner](keptOwners); err != nil {
 		return nil, err

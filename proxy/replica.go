@@ -28,19 +28,21 @@ type replica struct {
 	link           atomic.Pointer[link]
 
 	// The dispatcher's lock guards the rest.
-	listed   bool // the configuration names it; otherwise it is about to be, or is finishing its requests
-	draining bool
-	pool     config.Pool
-	report   fleet.Report
-	tracker  health.Tracker
-	verdict  health.Verdict
-	state    routing.State
-	reason   string // why it is down, or under suspicion
-	death    *quarantine.Death
-	diedAt   time.Duration
-	probed   *quarantine.Death // the death after which the rest of the fleet was probed
-	engines  []string          // its ids in routing
-	attempts []*attempt
+	listed    bool   // the configuration names it; otherwise it is about to be, or is finishing its requests
+	reclaimed bool   // a configuration that is being applied names it
+	joined    string // the pool that it was last seen in
+	draining  bool
+	pool      config.Pool
+	report    fleet.Report
+	tracker   health.Tracker
+	verdict   health.Verdict
+	state     routing.State
+	reason    string // why it is down, or under suspicion
+	death     *quarantine.Death
+	diedAt    time.Duration
+	probed    *quarantine.Death // the death after which the rest of the fleet was probed
+	engines   []string          // its ids in routing
+	attempts  []*attempt
 }
 
 // link is how a replica is reached, with the watcher that reaches it so.

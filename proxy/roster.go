@@ -13,10 +13,17 @@ import (
 
 // This file is the dispatcher's roster: which replicas there are, and which of them take requests.
 
-func (d *dispatcher) find(id string) *replica {
+// reclaim returns the replica with this id, also one that a reload has removed, and keeps it until the next configuration.
+func (d *dispatcher) reclaim(id string) *replica {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.byID[id]
+	for _, p := range d.replicas {
+		if p.id == id {
+			p.reclaimed = true
+			return p
+		}
+	}
+	return nil
 }
 
 func (d *dispatcher) all() []*replica {
@@ -38,7 +45,7 @@ func (d *dispatcher) configure(s *settings, members []member) error {
 	now, before := d.now(), d.replicas
 	d.replicas, d.byID = nil, map[string]*replica{}
 	for _, m := range members {
-		m.listed, m.replica.pool = true, m.pool
+		m.listed, m.reclaimed, m.replica.pool = true, false, m.pool
 		d.replicas, d.byID[m.id] = append(d.replicas, m.replica), m.replica
 	}
 	for _, p := range before {
@@ -46,7 +53,7 @@ func (d *dispatcher) configure(s *settings, members []member) error {
 			continue
 		}
 		d.withdraw(now, p)
-		p.listed, d.replicas = false, append(d.replicas, p)
+		p.listed, p.state, d.replicas = false, routing.Down, append(d.replicas, p)
 	}
 	for _, m := range members {
 		d.enrol(now, m.replica)
@@ -102,6 +109,9 @@ func (d *dispatcher) review(now time.Duration) {
 		if !p.listed {
 			continue
 		}
+		if pool := p.poolName(); pool != p.joined {
+			p.joined, p.draining = pool, p.draining || d.drainedPools[pool]
+		}
 		state, reason := d.stateOf(p)
 		if state != p.state || (reason == "") != (p.reason == "") {
 			d.announce(p, state, reason)
@@ -138,7 +148,7 @@ func (p *replica) complaint() string {
 	case p.verdict == health.Stuck:
 		return "it passes probes but makes no progress"
 	case p.verdict == health.Failing:
-		return "it fails requests that other replicas answer"
+		return "it fails one request after another"
 	case p.report.Listing == fleet.Unlisted:
 		return "it lists no model at /v1/models"
 	case p.report.Listing == fleet.KeyRefused:
@@ -149,7 +159,8 @@ func (p *replica) complaint() string {
 
 func (d *dispatcher) hasStandIn(p *replica) bool {
 	return slices.ContainsFunc(d.replicas, func(other *replica) bool {
-		return other.listed && !other.draining && other.complaint() == "" && other.baseModel().ID == p.baseModel().ID
+		return other.listed && !other.draining && other.complaint() == "" && other.baseModel().ID == p.baseModel().ID &&
+			(p.verdict != health.Failing || other.tracker.Faultless()) // if the others fail too, the requests are to blame
 	})
 }
 
@@ -168,21 +179,21 @@ func (d *dispatcher) drain(target string, draining bool) (ids []string) {
 	defer d.mu.Unlock()
 	for _, p := range d.replicas {
 		if p.listed && (target == p.id || target == p.poolName() || target == p.host || strings.TrimSuffix(target, "/") == p.url) {
-			p.draining, ids = draining, append(ids, p.id)
+			if p.draining, ids = draining, append(ids, p.id); target == p.poolName() {
+				d.drainedPools[target] = draining
+			}
 		}
 	}
 	d.review(d.now())
 	return ids
 }
 
-// blame counts failures against their replicas, now that another has answered the same request.
-func (d *dispatcher) blame(faults []fault) {
+// blame counts a's failure against its replica.
+func (d *dispatcher) blame(a *attempt) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.now()
-	for _, f := range faults {
-		f.replica.tracker.Faulted(now, f.at)
-	}
+	a.replica.tracker.Faulted(now, a.request.prompt.Fingerprint)
 	d.review(now)
 }
 

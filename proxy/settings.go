@@ -100,7 +100,7 @@ func (g *Gateway) recruit(s *settings) (members []member) {
 	var looks []<-chan struct{}
 	for _, pool := range s.Pools {
 		for _, url := range pool.Backends {
-			p := g.dispatcher.find(replicaID(url))
+			p := g.dispatcher.reclaim(replicaID(url))
 			if p == nil {
 				p = g.newReplica(url)
 			}

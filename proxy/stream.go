@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/buffers"
+	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/resume"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 const (
-	doneEvent = "data: [DONE]\n\n"
-	gapBatch  = 256 // events between two hand-overs of ITL samples
+	doneEvent  = "data: [DONE]\n\n"
+	quietStart = 10 * time.Second // after which a comment is worth more as a sign of life
+	gapBatch   = 256              // events between two hand-overs of ITL samples
 )
 
 var (
@@ -31,6 +33,7 @@ type stream struct {
 	splitter  sse.Splitter
 	reader    sse.Reader
 	seam      *resume.Seam // if the client has had chunks from another attempt
+	comments  []byte       // before the first event; sending them would commit the reply's head
 	held      []byte       // a last chunk, until the usage shows whether the answer was cut
 
 	// For the read in hand.
@@ -53,10 +56,13 @@ func (a *attempt) batch(produce func() error) error {
 	scratch := buffers.Borrow()
 	defer scratch.Return()
 	before := a.timer.Events()
-	a.now, a.heard, a.out = r.gateway.now(), false, scratch[:0]
+	a.now, a.heard, a.out = r.gateway.now(), false, append(scratch[:0], a.comments...)
 	err := produce()
 	out := a.out
-	a.out = nil
+	a.out, a.comments = nil, nil
+	if !r.transcript.Open() && !r.client.Begun() && !a.done && a.now-r.arrival < quietStart && len(out) < buffers.ScratchSize {
+		out, a.comments = nil, bytes.Clone(out)
+	}
 
 	since := a.waitingSince.Swap(notWaiting)
 	if len(out) > 0 || a.done {
@@ -124,6 +130,8 @@ func (a *attempt) consider(event []byte, c *sse.Chunk) error {
 	switch {
 	case c.Failed:
 		return a.errorEvent(event, c)
+	case c.Done && r.transcript.Finishes == 0 && a.held == nil && r.body.Format <= inspect.Completion:
+		return errEndedEarly
 	case c.Finishes > 0 && string(c.Finish) == "abort" && r.resumable():
 		return errAborted
 	case c.Finishes > 0 && a.mayBeCut(c) && r.resumable():

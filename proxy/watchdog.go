@@ -78,7 +78,7 @@ func (d *dispatcher) tick(sweep bool) []*replica {
 		}
 	}
 	d.replicas = slices.DeleteFunc(d.replicas, func(p *replica) bool {
-		if gone := !p.listed && len(p.attempts) == 0; !gone {
+		if gone := !p.listed && !p.reclaimed && len(p.attempts) == 0; !gone {
 			return false
 		}
 		p.retire()
@@ -110,7 +110,7 @@ func (a *attempt) hang(now time.Duration) (silence, patience time.Duration) {
 	p := a.replica
 	silence, patience = min(a.silence(now), now-p.tracker.LastProgress()), a.request.settings.Timeouts.Stall
 	if a.reported == 0 {
-		patience = max(patience, 4*a.placement.PredictedTTFT) // a long prefill shows nowhere
+		patience = a.request.settings.Timeouts.FirstToken // a long prefill shows nowhere
 	}
 	if a.request.body.Stream {
 		return silence, patience
@@ -128,7 +128,7 @@ func (a *attempt) overdue(now time.Duration) error {
 	case a.lingering.Load() && silence > tick:
 		return errEnough
 	case p.verdict == health.Dead && min(silence, now-p.diedAt) > deadSilence,
-		p.verdict == health.Unresponsive && silence > unresponsiveSilence,
+		p.verdict == health.Unresponsive && (p.state != routing.Healthy || a.reported > 0) && silence > unresponsiveSilence,
 		p.verdict == health.Stuck && p.state != routing.Healthy && silence > deadSilence && now-p.tracker.LastProgress() > deadSilence:
 		return errLost
 	case a.reported > 0 && silence > timeouts.Stall:

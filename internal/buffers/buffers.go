@@ -22,9 +22,6 @@ type Budget struct {
 // SetLimit changes the bound. Loans already made stay.
 func (b *Budget) SetLimit(bytes int64) { b.limit.Store(bytes) }
 
-// Used is the number of bytes on loan.
-func (b *Budget) Used() int64 { return b.used.Load() }
-
 // Buffer is a growing body. It belongs to one goroutine, and must be released.
 type Buffer struct {
 	Bytes  []byte

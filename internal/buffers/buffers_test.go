@@ -37,8 +37,8 @@ func TestBudget(t *testing.T) {
 	first.Release()
 	second.Release()
 	second.Release()
-	if budget.Used() != 0 {
-		t.Errorf("%d bytes are still on loan", budget.Used())
+	if budget.used.Load() != 0 {
+		t.Errorf("%d bytes are still on loan", budget.used.Load())
 	}
 }
 
@@ -50,6 +50,6 @@ func TestLargeBodiesLeaveRoomForSmallOnes(t *testing.T) {
 		large++
 	}
 	if small := budget.New(); large != 3 || !small.Reserve(64<<10) {
-		t.Errorf("%d large bodies were taken, and %d bytes", large, budget.Used())
+		t.Errorf("%d large bodies were taken, and %d bytes", large, budget.used.Load())
 	}
 }

@@ -9,7 +9,7 @@ const (
 )
 
 // RetryBudget keeps retries from multiplying the load on a fleet that is failing anyway.
-// Each request earns a share of a retry. A retry that succeeds is paid back, so one bad replica never uses the budget up.
+// Each request earns a share of a retry. A retry that succeeds is paid back.
 type RetryBudget struct {
 	Share float64
 

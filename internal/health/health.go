@@ -21,7 +21,7 @@ const (
 	Dead         Verdict = iota // it refuses connections or reports that its engine is dead, or has not been reached yet
 	Unresponsive                // probes time out
 	Stuck                       // it passes probes but has made no progress
-	Failing                     // it fails requests that other replicas then answer
+	Failing                     // it fails one request after another
 	Fine
 )
 
@@ -33,6 +33,7 @@ func (v Verdict) String() string {
 type Tracker struct {
 	alive            bool
 	timeouts, faults int
+	lastFault        uint64
 
 	ejectedAs    Verdict
 	ejectedUntil time.Duration
@@ -73,7 +74,7 @@ func (t *Tracker) Progressed(at time.Duration) { t.lastProgress = max(t.lastProg
 // LastProgress is the latest such time.
 func (t *Tracker) LastProgress() time.Duration { return t.lastProgress }
 
-// Answered notes a request that succeeded.
+// Answered notes a request that got output.
 func (t *Tracker) Answered(now time.Duration) {
 	t.Progressed(now)
 	if t.faults = 0; now > t.ejectedUntil+longestEjection {
@@ -81,15 +82,18 @@ func (t *Tracker) Answered(now time.Duration) {
 	}
 }
 
-// Faulted notes a request that failed here at that time and then succeeded elsewhere, which shows that it was not itself at fault.
-func (t *Tracker) Faulted(now, at time.Duration) {
-	if at < t.ejectedUntil {
+// Faulted notes a request that failed here. Its fingerprint, if not zero, keeps one bad request from counting again and again.
+func (t *Tracker) Faulted(now time.Duration, fingerprint uint64) {
+	if now < t.ejectedUntil || t.faults > 0 && fingerprint != 0 && fingerprint == t.lastFault {
 		return
 	}
-	if t.faults++; t.faults >= faultsToEject {
+	if t.faults, t.lastFault = t.faults+1, fingerprint; t.faults >= faultsToEject {
 		t.eject(now, Failing, firstEjection)
 	}
 }
+
+// Faultless reports whether no request has failed here since the last that was answered.
+func (t *Tracker) Faultless() bool { return t.faults == 0 }
 
 // Stalled ejects a replica that has had work for so long and made no progress.
 // It stays out at least that long again, since each trial costs a request as much.

@@ -32,17 +32,22 @@ func TestProbes(t *testing.T) {
 func TestEjectionEndsByItselfAndGrowsOnRelapse(t *testing.T) {
 	var tracker Tracker
 	tracker.Probed(true)
-	tracker.Faulted(s, s)
-	tracker.Faulted(s, s)
+	tracker.Faulted(s, 0)
+	tracker.Faulted(s, 0)
 	tracker.Answered(s)
-	tracker.Faulted(s, s)
-	tracker.Faulted(s, s)
+	for range 5 {
+		tracker.Faulted(s, 7)
+	}
 	expect(t, &tracker, s, Fine)
-	tracker.Faulted(s, s)
+	tracker.Answered(s)
+	tracker.Faulted(s, 0)
+	tracker.Faulted(s, 0)
+	expect(t, &tracker, s, Fine)
+	tracker.Faulted(s, 0)
 	expect(t, &tracker, 5*s, Failing)
-	tracker.Faulted(6*s, s) // late news of the same episode
+	tracker.Faulted(5*s, 0) // of the same episode
 	expect(t, &tracker, 6*s, Fine)
-	tracker.Faulted(7*s, 7*s)
+	tracker.Faulted(7*s, 0)
 	expect(t, &tracker, 16*s, Failing)
 	tracker.Restarted()
 	expect(t, &tracker, 16*s, Fine)

@@ -14,7 +14,7 @@ const (
 	maxIdle = 3 * time.Second // vLLM closes a connection after 5 s
 
 	// A reused connection that fails this soon without a byte was closed as the request set out.
-	staleWithin = time.Second
+	staleWithin = 250 * time.Millisecond
 )
 
 // ErrUnreachable marks a failure to connect: the server never saw the request.

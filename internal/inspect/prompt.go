@@ -225,15 +225,15 @@ func (p *promptReader) finish(r *Request) Prompt {
 }
 
 // Scope makes the blocks those of one model and one cache_salt, which may be nil. Call it once.
-// It returns a fingerprint of the model and the whole prompt that is the same under any salt.
-func (p *Prompt) Scope(model string, salt []byte) (fingerprint uint64) {
-	if len(p.Blocks) == 0 {
+// It returns a fingerprint of the request that is the same under any salt, seed or length.
+func (r *Request) Scope(model string, salt []byte) (fingerprint uint64) {
+	if len(r.Blocks) == 0 {
 		return 0
 	}
 	name := xxh3.HashString(model)
-	fingerprint, key := mix(name, p.Blocks[len(p.Blocks)-1].Hash), mix(name, xxh3.Hash(salt))
-	for i := range p.Blocks {
-		p.Blocks[i].Hash ^= key
+	fingerprint, key := mix(name+r.settings, r.Blocks[len(r.Blocks)-1].Hash), mix(name, xxh3.Hash(salt))
+	for i := range r.Blocks {
+		r.Blocks[i].Hash ^= key
 	}
 	return fingerprint
 }

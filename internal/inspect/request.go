@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -46,6 +48,7 @@ type Request struct {
 	Sequences int // choices times prompts
 	Prompt
 
+	settings   uint64 // a hash of the members beside the prompt that choose the engine's code paths
 	body       []byte
 	boundary   string   // of a form
 	members    []member // those with a known key, in order
@@ -88,13 +91,18 @@ func Parse(body []byte, format Format) (Request, error) {
 		field, known := fieldOf(key)
 		m := member{field: field, index: int32(r.total), start: int32(s.KeyOffset()), value: int32(s.Offset())}
 		switch r.total++; {
-		case !known || len(r.members) > maxKnownMembers:
+		case !known:
+			r.noteSetting(key, s.Skip())
+			continue
+		case len(r.members) > maxKnownMembers:
 			continue
 		case field == Messages && (format == Chat || format == Anthropic || format == Pooling),
 			field == input && format == Responses && s.Peek() == jsonscan.Array:
 			p.readMessages()
 		case field == PromptText && format == Completion, field == input && (format == Responses || format == Pooling):
 			p.readPrompts()
+		case field >= firstStateful || field == responseFormat || field == toolChoice || field == choices || field == engineArguments:
+			r.noteSetting(key, s.Skip())
 		default:
 			s.Skip()
 		}
@@ -121,6 +129,14 @@ func checkEngineArguments(arguments []byte) error {
 		}
 	}
 	return nil
+}
+
+func (r *Request) noteSetting(key, value []byte) {
+	switch string(key) {
+	case "seed", "temperature", "top_p", "top_k", "user", "metadata", "session_id": // a client may vary these as it retries
+	default:
+		r.settings += mix(xxh3.Hash(key), xxh3.Hash(value))
+	}
 }
 
 func (r *Request) readSettings(prompts int) {

@@ -30,7 +30,7 @@ const maxEntries = 1024
 
 // Prompt identifies a request. One without blocks is never contained.
 type Prompt struct {
-	Fingerprint uint64 // of the model and the whole prompt, under any cache_salt
+	Fingerprint uint64 // of the whole request, under any cache_salt, seed or length
 	Blocks      []routing.Block
 }
 
@@ -82,7 +82,7 @@ func (w *Ward) Check(now time.Duration, p Prompt) (Action, Entry) {
 		salted = salted || e.Action == Salt && e.depth <= len(p.Blocks) && p.Blocks[e.depth-1].Hash == e.hash
 	}
 	switch {
-	case slices.ContainsFunc(w.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].starting }):
+	case slices.ContainsFunc(w.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].stage.starting() }):
 		return Trial, Entry{}
 	case salted || w.mustAvoidHit(now, p):
 		return Salt, Entry{}

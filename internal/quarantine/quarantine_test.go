@@ -18,10 +18,10 @@ func prompt(text string) Prompt {
 }
 
 func starting(text string, cached int) Witness {
-	return Witness{Prompt: prompt(text), Cached: cached, Silent: true, Starting: true}
+	return Witness{Prompt: prompt(text), Cached: cached, Stage: Prefill}
 }
 
-func decoding(text string) Witness { return Witness{Prompt: prompt(text)} }
+func decoding(text string) Witness { return Witness{Prompt: prompt(text), Stage: Decoding} }
 
 type scene struct {
 	*testing.T
@@ -78,15 +78,6 @@ func TestTwoEqualSuspectsConvictNeither(t *testing.T) {
 	s.expect("y", Trial)
 }
 
-func TestKillingInMidAnswerTakesThreeDeaths(t *testing.T) {
-	s := newScene(t)
-	for _, want := range []Action{Allow, Allow, Refuse} {
-		s.crash(decoding("x"))
-		s.Survived(prompt("x"), 0, false)
-		s.expect("x", want)
-	}
-}
-
 func TestNodeFailureBlamesNoOne(t *testing.T) {
 	s := newScene(t)
 	s.crash(starting("x", 0))
@@ -129,24 +120,34 @@ func TestOneRequestAtATimeTestsASuspectPrefix(t *testing.T) {
 	s.expect("ssf", Allow)
 }
 
-func TestUnstreamedRequestIsConvictedByItsTiming(t *testing.T) {
+func TestDeathsThatItTakesToConvict(t *testing.T) {
 	for name, c := range map[string]struct {
-		second time.Duration
-		unrest bool
-		want   Action
+		stage        Stage
+		delays       []time.Duration // in tenths of a second from sending to each crash
+		calm, amidst int             // crashes that it takes, without and with an unrelated one before
 	}{
-		"the same delay": {5 * time.Second, false, Refuse}, "another delay": {8 * time.Second, false, Allow}, "other deaths": {5 * time.Second, true, Allow},
+		"prefill, at once":         {Prefill, []time.Duration{1, 1}, 2, 2},
+		"a long prefill":           {Prefill, []time.Duration{50, 20, 30}, 2, 3},
+		"the first tokens":         {FirstTokens, []time.Duration{1, 1}, 2, 2},
+		"unstreamed, alike":        {Unseen, []time.Duration{50, 51, 50}, 2, 3},
+		"unstreamed, at random":    {Unseen, []time.Duration{50, 80, 20, 30, 60}, 4, 5},
+		"at one place in a stream": {Decoding, []time.Duration{90, 1, 1}, 3, 3},
+		"a rolling restart":        {Decoding, []time.Duration{3, 15, 15, 15, 15}, 4, 5},
 	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
-			if c.unrest {
+		for unrelated, want := range map[bool]int{false: c.calm, true: c.amidst} {
+			s, crashes := newScene(t), 0
+			if unrelated {
 				s.crash()
+				s.now += 2 * related
 			}
-			for _, delay := range []time.Duration{5 * time.Second, c.second} {
+			for ; crashes < len(c.delays) && len(s.Entries(s.now)) == 0; crashes++ {
+				delay := c.delays[crashes] * time.Second / 10
 				s.now += delay
-				s.crash(Witness{Prompt: prompt("x"), Silent: true, Sent: delay})
+				s.crash(Witness{Prompt: prompt("x"), Stage: c.stage, Sent: delay})
 			}
-			s.expect("x", c.want)
-		})
+			if crashes != want || len(s.Entries(s.now)) != 1 {
+				t.Errorf("%s, with an unrelated crash (%t): %d entries after %d crashes, want 1 after %d", name, unrelated, len(s.Entries(s.now)), crashes, want)
+			}
+		}
 	}
 }

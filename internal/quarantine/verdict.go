@@ -1,0 +1,69 @@
+package quarantine
+
+import (
+	"slices"
+	"time"
+)
+
+// caseAgainst returns the deaths that a prompt is to blame for, if they are enough.
+// How many it takes depends on how easily chance could have brought them about.
+func (w *Ward) caseAgainst(key uint64) (deaths []*Death) {
+	var atStart, prefills, unseen int // crashes
+	var delays []time.Duration        // from sending to each death
+	for _, d := range w.deaths {
+		if !d.saw(key) || w.inOutage(d, key) {
+			continue
+		}
+		s := d.suspects[key]
+		deaths, delays = append(deaths, d), append(delays, d.at-s.sent)
+		if d.crash {
+			atStart += count(s.stage.starting() || s.stage == FirstTokens)
+			prefills += count(s.stage == Prefill)
+			unseen += count(s.stage.silent())
+		}
+	}
+	n := len(deaths)
+	if n < 2 {
+		return nil
+	}
+	alike := slices.Max(delays)-slices.Min(delays) < slices.Min(delays)/10
+	quick := max(delays[n-1], delays[n-2]) < Settle
+	guilty := atStart >= 2 && quick || prefills >= 3 || n >= 3 && (alike || quick) || n >= 5
+	// Where replicas are dying anyway, a request that runs for a while will meet some of those deaths.
+	calm := !slices.ContainsFunc(w.deaths, func(d *Death) bool { return !d.explained && !d.saw(key) && deaths[n-1].at-d.at < unrest })
+	if guilty || calm && (atStart >= 2 || unseen >= 2 && alike || n >= 4) {
+		return deaths
+	}
+	return nil
+}
+
+func count(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+// hasRival reports whether the evidence fits another prompt as well.
+func (w *Ward) hasRival(d *Death, key uint64, deaths []*Death) bool {
+	for rival := range d.suspects {
+		absent := slices.ContainsFunc(deaths, func(d *Death) bool { return !d.saw(rival) })
+		if rival != key && !absent && w.caseAgainst(rival) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// inOutage reports whether d is one of several deaths with a cause other than this prompt, such as their node.
+func (w *Ward) inOutage(d *Death, key uint64) bool {
+	// outlived says that a replica still generated after the other's death.
+	outlived := func(a, b *Death) bool { s := a.suspects[key]; return a.saw(key) && !s.stage.silent() && s.sent >= b.at }
+	return slices.ContainsFunc(w.deaths, func(other *Death) bool {
+		apart := (other.at - d.at).Abs()
+		if other == d || apart >= related {
+			return false
+		}
+		return !other.saw(key) || apart < simultaneous && !outlived(d, other) && !outlived(other, d)
+	})
+}
