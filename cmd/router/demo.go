@@ -61,8 +61,8 @@ The gateway keeps serving until Ctrl-C. Its replicas write nonsense, at an H100'
   curl -i %s/v1/chat/completions -H 'Content-Type: application/json' \
     -d '{"model": %q, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 8, "stream": true}'
 
-  curl %s/api/replicas
-  curl %[3]s/metrics
+Status page:  %s/
+Metrics:      %[3]s/metrics
 `, ours.URL, sim.Llama().Name, ours.AdminURL)
 	<-ctx.Done()
 	return nil

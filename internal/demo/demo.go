@@ -55,7 +55,7 @@ type Stack struct {
 
 	fleet   replica.Fleet
 	gateway *proxy.Gateway
-	served  chan error
+	serving sync.WaitGroup
 }
 
 // Start serves on the two addresses, or on free loopback ports where they are taken.
@@ -64,7 +64,7 @@ func Start(policy, address, adminAddress string, logger *slog.Logger) (*Stack, e
 	if err != nil {
 		return nil, err
 	}
-	s := &Stack{Policy: policy, fleet: fleet, served: make(chan error, 1)}
+	s := &Stack{Policy: policy, fleet: fleet}
 	if err := s.serve(address, adminAddress, logger); err != nil {
 		fleet.Close()
 		return nil, err
@@ -87,7 +87,11 @@ func (s *Stack) serve(address, adminAddress string, logger *slog.Logger) error {
 		return errors.Join(err, clients.Close(), admin.Close())
 	}
 	s.URL, s.AdminURL = "http://"+clients.Addr().String(), "http://"+admin.Addr().String()
-	go func() { s.served <- s.gateway.Serve(clients, admin) }()
+	s.serving.Go(func() {
+		if err := s.gateway.Serve(clients, admin); err != nil {
+			logger.Error("the gateway stopped", "error", err)
+		}
+	})
 	return nil
 }
 
@@ -103,11 +107,11 @@ func listen(address string) (net.Listener, error) {
 
 // Close stops the gateway, ending its requests at once, and then the fleet.
 func (s *Stack) Close() {
+	defer s.fleet.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 	defer cancel()
 	_ = s.gateway.Shutdown(ctx) // Its error says only that requests were cut.
-	<-s.served
-	s.fleet.Close()
+	s.serving.Wait()
 }
 
 // Run is what one policy made of the traffic.
