@@ -17,8 +17,8 @@ var intake = [...]func(*request) *refusal{
 	(*request).enterTenant,
 	(*request).readBody,
 	(*request).inspectBody,
-	(*request).chooseModel,
 	(*request).findOwner,
+	(*request).chooseModel,
 	(*request).reserveTokens,
 }
 

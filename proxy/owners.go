@@ -12,6 +12,7 @@ const keptOwners = 100_000
 // owner is where a response of the Responses API is kept, and for whom.
 type owner struct {
 	replica, tenant string
+	session         uint64 // so that a split gives a follow-up the same model
 }
 
 func (r *request) tenantName() string {
@@ -32,13 +33,13 @@ func (r *request) findOwner() *refusal {
 		return &refusal{status: http.StatusNotFound, reason: "response_not_found",
 			message: "No response has this id. The gateway knows only those that were made through it since it started."}
 	}
-	r.owner = found.replica
+	r.owner, r.session = found.replica, found.session
 	return nil
 }
 
 // claim notes a new response, given its id as JSON, before the client can learn of it.
 func (a *attempt) claim(id []byte) {
 	if r := a.request; r.route.is(stateful) && !r.route.is(light) && len(id) > len(`""`) && len(id) <= maxRequestID && id[0] == '"' {
-		r.gateway.owners.Add(string(jsonscan.AppendUnescaped(nil, id[1:len(id)-1])), owner{a.replica.id, r.tenantName()})
+		r.gateway.owners.Add(string(jsonscan.AppendUnescaped(nil, id[1:len(id)-1])), owner{a.replica.id, r.tenantName(), r.session})
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 // bytesPerToken sizes a reservation, which the real usage then replaces.
@@ -123,14 +124,23 @@ func (r *request) leaveTenant() {
 	if !r.counted {
 		return
 	}
-	used := r.usage.PromptTokens + r.usage.OutputTokens
-	if !r.usage.Exact && r.last != nil {
-		used = r.last.placement.PromptTokens + r.timer.Events()
-	}
 	t := r.tenant
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.requests--; t.TokensPerMinute > 0 {
-		t.charge(r.gateway.now(), float64(used)-r.reserved)
+		t.charge(r.gateway.now(), r.usedTokens()-r.reserved)
 	}
+}
+
+func (r *request) usedTokens() float64 {
+	switch {
+	case r.usage.Exact:
+		return float64(r.usage.PromptTokens + r.usage.OutputTokens)
+	case r.last == nil, r.route.is(light), r.outcome == timing.ClientError, r.outcome == timing.Rejected:
+		return 0
+	case r.outcome == timing.OK && !r.body.Stream:
+		// No usage will come: the route reports none, or the response runs on in the background.
+		return max(r.reserved, float64(r.last.placement.PromptTokens))
+	}
+	return float64(r.last.placement.PromptTokens + r.timer.Events())
 }
