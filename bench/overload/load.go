@@ -3,15 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
-	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
-	"github.com/kvrouter/kvrouter/internal/workload"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -36,7 +33,7 @@ type result struct {
 
 // measure offers a rate to a fresh gateway and fleet.
 func measure(ctx context.Context, bench *rig.Bench, name string, rate float64, length time.Duration) (*result, error) {
-	fleet, err := replica.StartFleet("127.0.0.1", 0, bf16Replicas, fp8Replicas, replica.Options{})
+	fleet, err := replica.StartFleet("127.0.0.1", 0, rig.BF16Replicas, rig.FP8Replicas, replica.Options{})
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +52,7 @@ func measure(ctx context.Context, bench *rig.Bench, name string, rate float64, l
 	var open sync.WaitGroup
 	open.Go(func() { err = r.watchMemory(running, gateway, warm) })
 	var mu sync.Mutex
-	for i, at := range arrivals(rate, length) {
+	for i, at := range rig.Arrivals(1, rate, length) {
 		due := start.Add(at)
 		if !rig.Wait(running, due) {
 			break
@@ -94,19 +91,17 @@ func (r *result) watchMemory(ctx context.Context, gateway *rig.Gateway, warm tim
 
 // ask sends a prompt that shares no prefix, and times it from when it was due.
 func ask(ctx context.Context, client *http.Client, url string, i int, due time.Time) outcome {
-	ctx, cancel := context.WithDeadline(ctx, due.Add(patience))
+	ctx, cancel := context.WithDeadline(ctx, due.Add(rig.Patience))
 	defer cancel()
-	body := fmt.Appendf(nil, `{"model":%q,"messages":[{"role":"user","content":%q}],"max_tokens":%d,"stream":true}`,
-		sim.Llama().Name, workload.Prose{}.Text(workload.Row{Prompt: promptTokens}, i), outputTokens)
 	timer := timing.Start(0)
-	_, err := rig.Post(ctx, client, url+rig.Chat, body, func(_ string, at time.Time) { timer.Output(at.Sub(due), false) })
+	_, err := rig.Post(ctx, client, url+rig.Chat, rig.Body(i), func(_ string, at time.Time) { timer.Output(at.Sub(due), false) })
 	status, _ := errors.AsType[rig.StatusError](err)
 	switch {
 	case status.Code == http.StatusTooManyRequests || status.Code == http.StatusServiceUnavailable:
 		return refused
-	case err != nil && ctx.Err() == nil, err == nil && timer.Events() != outputTokens:
+	case err != nil && ctx.Err() == nil, err == nil && timer.Events() != rig.OutputTokens:
 		return failed
-	case err == nil && timer.Finish(time.Since(due), timing.OK, timing.Usage{}).Meets(ttftObjective, tpotObjective):
+	case err == nil && timer.Finish(time.Since(due), timing.OK, timing.Usage{}).Meets(rig.TTFTObjective, rig.TPOTObjective):
 		return good
 	}
 	return late

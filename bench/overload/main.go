@@ -18,16 +18,7 @@ import (
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
 )
 
-// The fleet, its requests and their objectives, which are router's defaults.
-const (
-	bf16Replicas, fp8Replicas = 2, 2
-	promptTokens              = 2000
-	outputTokens              = 100
-	ttftObjective             = 5 * time.Second
-	tpotObjective             = 50 * time.Millisecond
-	patience                  = 20 * time.Second // then a client hangs up
-	leastShareOfPeak          = 0.9
-)
+const leastShareOfPeak = 0.9
 
 func main() {
 	loads := []float64{0.5, 1, 2, 5, 10}
@@ -45,7 +36,7 @@ func main() {
 	})
 	seconds := rig.Positive("seconds", 60, "length of each load, of which the first half is warm-up")
 	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
-		capacity := capacity()
+		capacity := rig.Capacity()
 		rig.Note("The fleet's capacity is %.1f requests a second.", capacity)
 		table := [][]string{{"Gateway", "Load", "Offered/s", "Goodput/s", "Late/s", "Refused/s", "Failed/s", "Refusal p99", "Peak MB, warm-up", "Peak MB, after"}}
 		defer func() { rig.PrintTable(os.Stdout, table) }()

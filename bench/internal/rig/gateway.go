@@ -19,6 +19,8 @@ type Settings struct {
 	Backends []string
 	// Stall is how long a replica may be silent before another is tried, where the gateway has such a setting.
 	Stall time.Duration
+	// Tenants is router's setting of that name, as a line of YAML.
+	Tenants string
 }
 
 // Gateway is a running gateway.
