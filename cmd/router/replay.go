@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/replay"
 	"github.com/kvrouter/kvrouter/internal/report"
 )
@@ -78,6 +79,14 @@ func (p *replayPlan) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return usageError(err)
 	}
+	if p.options.Metrics, err = metrics.NewReplay(); err != nil {
+		return usageError(err)
+	}
+	defer func() {
+		if err := p.options.Metrics.Shutdown(context.WithoutCancel(ctx)); err != nil {
+			fmt.Fprintln(os.Stderr, "router: the last metrics were not sent:", err)
+		}
+	}()
 	bench, err := replay.Prepare(ctx, client, source, p.options)
 	if err != nil {
 		return err

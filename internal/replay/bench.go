@@ -14,6 +14,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/kvrouter/kvrouter/internal/dataset"
+	"github.com/kvrouter/kvrouter/internal/metrics"
 )
 
 // shareGPTRows is how many conversations are used by default: each is held in memory, and measured by the server.
@@ -40,6 +41,8 @@ type Options struct {
 	Goodput     Objectives
 	Percentiles []float64 // beside the median; nil means the 99th
 	Detailed    bool      // keep every request in the Result
+
+	Metrics *metrics.Metrics // if not nil, it gets every request but the warm-ups
 }
 
 // Bench is a data set that has been checked against a server.

@@ -60,7 +60,9 @@ func (b *Bench) Planned(load Load) int {
 func (b *Bench) Run(ctx context.Context, load Load, progress func()) (*Result, error) {
 	if b.options.Warmups > 0 && !b.warmed {
 		b.warmed = true
-		if _, err := b.run(ctx, Load{Concurrency: load.Concurrency}, b.options.Warmups, nil); err != nil {
+		unexported := *b
+		unexported.options.Metrics = nil
+		if _, err := unexported.run(ctx, Load{Concurrency: load.Concurrency}, b.options.Warmups, nil); err != nil {
 			return nil, err
 		}
 	}
@@ -182,6 +184,9 @@ func (r *run) converse(ctx context.Context, j job, due time.Time) {
 			r.abort(fmt.Errorf("%w: %w", errRefused, advice))
 		}
 		r.tally.close(next, reply, due, j.session, j.turn+turn+1)
+		if r.options.Metrics != nil {
+			r.export(next, reply)
+		}
 		if last || reply.Outcome != timing.OK {
 			break
 		}
