@@ -47,8 +47,12 @@ func (d *dispatcher) replicaViews() []status.Replica {
 		if !p.listed {
 			v.State, v.Reason = routing.Draining, "it is no longer in the configuration"
 		}
-		if belief, ok := beliefs[p.id]; ok && v.State == routing.Healthy {
-			v.Backlog, v.Slowdown = new(millis(belief.Backlog)), new(belief.Slowdown)
+		if v.State == routing.Healthy {
+			var worst routing.ReplicaStatus
+			for _, id := range p.engines {
+				worst.Backlog, worst.Slowdown = max(worst.Backlog, beliefs[id].Backlog), max(worst.Slowdown, beliefs[id].Slowdown)
+			}
+			v.Backlog, v.Slowdown = new(millis(worst.Backlog)), new(worst.Slowdown)
 		}
 		if p.listed || v.InFlight > 0 && d.byID[p.id] == nil {
 			views = append(views, v)

@@ -30,6 +30,9 @@ is at most advice.`,
 				return usageError(errors.New("--timeout must be above 0"))
 			}
 			cfg, err := flags.load()
+			if err == nil {
+				err = check.Certificates(cfg)
+			}
 			if err != nil {
 				return usageError(err)
 			}

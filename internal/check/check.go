@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/certs"
 	"github.com/kvrouter/kvrouter/internal/status"
 )
 
@@ -52,6 +54,23 @@ func (f *findings) add(level Level, code, format string, args ...any) {
 type Report struct {
 	Replicas []Replica `json:"replicas"`
 	Findings []Finding `json:"findings"` // that concern no single replica
+}
+
+// Certificates loads the files that a configuration names for TLS, without which the gateway would not start.
+func Certificates(cfg config.Config) error {
+	quiet := slog.New(slog.DiscardHandler)
+	if _, err := certs.Load(cfg.TLS.CertFile, cfg.TLS.KeyFile, quiet); err != nil {
+		return fmt.Errorf("tls: %w", err)
+	}
+	if _, err := certs.Load(cfg.Admin.TLS.CertFile, cfg.Admin.TLS.KeyFile, quiet); err != nil {
+		return fmt.Errorf("admin.tls: %w", err)
+	}
+	for i, pool := range cfg.Pools {
+		if _, err := certs.Client(pool.TLS, quiet); err != nil {
+			return fmt.Errorf("pools[%d].tls: %w", i, err)
+		}
+	}
+	return nil
 }
 
 // Run probes every replica of a valid configuration.

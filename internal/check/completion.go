@@ -3,11 +3,13 @@ package check
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 
+	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -18,10 +20,12 @@ const (
 	promptWords = 200 // more than a block of the cache
 )
 
+var errNoRoute = errors.New("the route is not served")
+
 // judgeCompletion asks for one token, since only a reply shows whether usage reports cache hits.
-func (f *findings) judgeCompletion(ctx context.Context, r *Replica, caches bool, options Options) {
+func (f *findings) judgeCompletion(ctx context.Context, r *Replica, caches bool, reach fleet.Options) {
 	client := &http.Client{
-		Timeout: options.Timeout, Transport: &http.Transport{DialContext: options.Dial, DisableKeepAlives: true},
+		Timeout: reach.Timeout, Transport: &http.Transport{DialContext: reach.Dial, TLSClientConfig: reach.TLS, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // the gateway follows none
 	}
 	usage, err := complete(ctx, client, r)
@@ -29,6 +33,8 @@ func (f *findings) judgeCompletion(ctx context.Context, r *Replica, caches bool,
 		usage, err = complete(ctx, client, r) // older versions of vLLM report hits only when there are some
 	}
 	switch {
+	case errors.Is(err, errNoRoute):
+		f.add(Advice, "no_text_generation", "It does not serve /v1/completions. That is as it should be for a model that embeds, scores or transcribes.")
 	case err != nil:
 		f.add(Problem, "no_completion", "A request for one token failed: %v.", err)
 	case !usage.Exact:
@@ -61,6 +67,9 @@ func complete(ctx context.Context, client *http.Client, r *Replica) (timing.Usag
 		return timing.Usage{}, err
 	}
 	reply := sse.Parse(body)
+	if response.StatusCode == http.StatusNotFound || response.StatusCode == http.StatusNotImplemented {
+		return timing.Usage{}, errNoRoute
+	}
 	if response.StatusCode != http.StatusOK {
 		return timing.Usage{}, fmt.Errorf("status %d %.200q", response.StatusCode, jsonscan.AppendUnescaped(nil, reply.Message))
 	}

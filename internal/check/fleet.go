@@ -12,10 +12,21 @@ func judgeFleet(cfg config.Config, replicas []Replica) []Finding {
 	f := findings{}
 	// A replica that has not said may be the one that is looked for.
 	lacks := func(could func(Replica) bool) bool { return len(replicas) > 0 && !slices.ContainsFunc(replicas, could) }
-	for _, alias := range slices.Sorted(maps.Keys(cfg.Aliases)) {
-		model := cfg.Aliases.Resolve(alias)
+	judgeAlias := func(alias, model string) {
 		if lacks(func(r Replica) bool { return len(r.Models) == 0 || slices.Contains(r.Models, model) }) {
 			f.add(Problem, "alias_unserved", "The alias %q stands for %q, which no replica serves.", alias, model)
+		}
+	}
+	for _, alias := range slices.Sorted(maps.Keys(cfg.Aliases)) {
+		if model := cfg.Aliases.Resolve(alias); cfg.Splits[model] == nil {
+			judgeAlias(alias, model)
+		}
+	}
+	for _, alias := range slices.Sorted(maps.Keys(cfg.Splits)) {
+		for _, share := range cfg.Splits[alias] {
+			if share.Weight > 0 {
+				judgeAlias(alias, cfg.Aliases.Resolve(share.Model))
+			}
 		}
 	}
 	for _, t := range cfg.Tenants {

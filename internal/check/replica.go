@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/certs"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/status"
 )
@@ -28,7 +29,14 @@ type Replica struct {
 func (r *Replica) probe(ctx context.Context, options Options) {
 	f := findings{}
 	defer func() { r.Findings = f }()
-	seen := look(ctx, fleet.Target{URL: r.URL, APIKey: string(r.pool.APIKey)}, options)
+	quiet := slog.New(slog.DiscardHandler)
+	secure, err := certs.Client(r.pool.TLS, quiet)
+	if err != nil {
+		f.add(Problem, "unreachable", "The pool's tls cannot be used: %v.", err)
+		return
+	}
+	reach := fleet.Options{Dial: options.Dial, TLS: secure, Timeout: options.Timeout, Logger: quiet}
+	seen := look(ctx, fleet.Target{URL: r.URL, APIKey: string(r.pool.APIKey)}, reach)
 	if seen.Health != fleet.Alive {
 		f.add(Problem, "unreachable", "It does not answer: %v.", seen.Err)
 		return
@@ -47,16 +55,16 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	}
 	r.MaxModelLen = status.Known(seen.Models[0].MaxModelLen, seen.Models[0].MaxModelLen > 0)
 	if !options.ReadOnly {
-		f.judgeCompletion(ctx, r, !seen.Cache.PrefixCachingOff, options)
+		f.judgeCompletion(ctx, r, !seen.Cache.PrefixCachingOff, reach)
 	}
 }
 
 // look sees a replica once, just as the gateway would.
-func look(ctx context.Context, target fleet.Target, options Options) fleet.Report {
+func look(ctx context.Context, target fleet.Target, reach fleet.Options) fleet.Report {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	reports := make(chan fleet.Report, 1)
-	fleet.Watch(ctx, target, fleet.Options{Dial: options.Dial, Timeout: options.Timeout, Logger: slog.New(slog.DiscardHandler)}, func(report fleet.Report) {
+	fleet.Watch(ctx, target, reach, func(report fleet.Report) {
 		select {
 		case reports <- report:
 		default:

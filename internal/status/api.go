@@ -55,7 +55,7 @@ type Replica struct {
 	KVUsage     *float64          `json:"kv_usage"`
 	Waiting     *float64          `json:"waiting"`
 
-	// What routing believes of a healthy replica.
+	// What routing believes of a healthy replica, or of its worst data-parallel engine.
 	Backlog  *float64 `json:"backlog_ms"` // the wait that a new prompt would have
 	Slowdown *float64 `json:"slowdown"`   // against its pool; 1 if it is alike
 }

@@ -13,11 +13,13 @@ type logScale int
 
 const (
 	latencyScale logScale = 3 // a bin's middle is within 6.25% of its values
-	latencyUnit           = 10 * time.Microsecond
-	latencyBins           = 208 // to 44 minutes
+	lengthScale  logScale = 1
+)
 
-	lengthScale logScale = 1
-	lengthBins           = 48 // to 16 million tokens
+const (
+	latencyUnit = 10 * time.Microsecond
+	latencyBins = 208 // to 44 minutes
+	lengthBins  = 48  // to 16 million tokens
 )
 
 func (n logScale) bin(value int) int {

@@ -1,0 +1,3 @@
+// Package pipeline tests the files in deploy/ against real servers: a gateway, an OpenTelemetry Collector and Prometheus.
+// It is a module of its own, so that the router does not depend on the collector. It needs prometheus on PATH.
+package pipeline
