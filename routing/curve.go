@@ -155,11 +155,11 @@ type pace struct {
 	excess float64 // the factor, less 1
 }
 
-// add takes log(measured / predicted). A pace within the tolerance is noise, and counts as none.
+// add takes log(measured / predicted). A pace within the tolerance, or with little evidence, counts as none.
 func (p *pace) add(surprise, weight, tolerance float64) {
 	p.log.add(surprise, weight, 32)
 	p.excess = 0
-	if math.Abs(p.log.value)*min(1, math.Sqrt(p.log.weight/enough)) > tolerance {
+	if math.Abs(p.log.value)*min(1, p.log.weight/enough) > tolerance {
 		p.excess = math.Exp(p.log.value) - 1
 	}
 }

@@ -19,6 +19,7 @@ type pool struct {
 	fit
 	tokens, events average // of a stream, after its first
 	meanPrefill    average // seconds
+	bias           average // of the latest log(measured / fitted)
 	decodes        int     // measurements of decoding
 }
 
@@ -117,11 +118,13 @@ func (r *Router) measure(p *replica, a amounts, measured, weight float64) {
 	}
 	published := publishedCurve()
 	r.pace.add(math.Log(measured/published.seconds(a)), weight, 0)
-	lag, trusted := p.lag.factor(), p.pool.trusted
+	lag := p.lag.factor()
 	surprise := p.pool.add(a, measured/lag, weight)
-	if trusted {
-		// Leaning towards no lag leaves a change in the whole pool to the pool's fit.
-		p.lag.add(0.9*(min(max(surprise, -1), 1)+math.Log(lag)), weight, lagTolerance)
+	// What the whole pool shares is left to its fit. Lags are learned under a bad fit too, since they may be its cause.
+	surprise = min(max(surprise, -1), 1) + math.Log(lag)
+	p.pool.bias.add(surprise, weight, 4)
+	if p.pool.miss.weight >= 2*enough {
+		p.lag.add(surprise-p.pool.bias.value, weight, lagTolerance)
 	}
 }
 

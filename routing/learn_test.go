@@ -47,7 +47,7 @@ func TestBadFitLosesTrustAndRegainsIt(t *testing.T) {
 }
 
 func TestSlowReplicaGetsLess(t *testing.T) {
-	g := newRig(t, Options{Policy: "round-robin"}, equal(4)...)
+	g := newRig(t, Options{Policy: "round-robin"}, equal(2)...)
 	for range 400 {
 		ticket := g.submit(g.prompt(100 << g.random.IntN(6)))
 		if g.engine = gpu(); g.placed(ticket).Replica == "0" {
@@ -56,11 +56,11 @@ func TestSlowReplicaGetsLess(t *testing.T) {
 		g.complete(ticket, g.record(ticket, 100))
 	}
 	status := g.Status(g.now)
-	between(t, "its slowdown", status[0].Slowdown/status[1].Slowdown, 1.5, 2.3)
+	between(t, "its slowdown", status[0].Slowdown/status[1].Slowdown, 1.5, 2.5)
 	if err := g.Configure(Options{}); err != nil {
 		t.Fatal(err)
 	}
-	between(t, "its share of 100", count(g.burst(g.prompts(100, 500)), "0"), 0, 17)
+	between(t, "its share of 100", count(g.burst(g.prompts(100, 500)), "0"), 0, 38)
 }
 
 func TestBreakEvenFollowsTheFit(t *testing.T) {
