@@ -18,17 +18,26 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 	if len(p.tickets) == 0 {
 		return false
 	}
-	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > backlogShare*seconds(r.options.TTFT)
-	return backlogged || o.Memory > 0 || p.seated() || p.claimedBefore(t) || r.queue.saturated(now) && r.outpaced(p)
+	backlogged := p.pending.tokens > stepTokens && p.remaining(now)*p.haste() > backlogShare*seconds(r.options.TTFT)
+	return backlogged || o.Memory > 0 || p.seated() || p.claimedBefore(t) || r.queue.saturated(now) && r.outpaced(o)
 }
 
-// outpaced reports whether p's streams are at their TPOT objective, and less load would help them.
-func (r *Router) outpaced(p *replica) bool {
-	limit, drag := seconds(r.options.TPOT), p.drag()
-	if r.queue.late.value >= overloaded {
-		limit *= paceShare
+// haste corrects a prediction that no fit stands behind yet by how fast the streams are seen to go.
+func (p *replica) haste() float64 {
+	if p.pool.trusted {
+		return 1
 	}
-	return drag*p.curve[perStep] < 0.75*limit && drag*p.curve.step(p.batch()) > limit*(1-drag*p.duty())
+	return min(p.drag(), 1)
+}
+
+// outpaced reports whether the replica's streams are at their TPOT objective, and less load would help them.
+func (r *Router) outpaced(o *offer) bool {
+	p := o.replica
+	limit, drag, duty := seconds(r.options.TPOT), p.drag(), p.duty()
+	if r.queue.late.value >= overloaded { // requests are being turned away anyway, so keep a margin
+		limit, duty = limit*paceShare, duty+min(o.Prefill/p.horizon, 0.1)
+	}
+	return drag*p.curve[perStep] < 0.75*limit && drag*p.curve.step(p.batch()) > limit*(1-drag*duty)
 }
 
 // admit moves the offer that t takes to the front. If there is none, t waits for the best replica.

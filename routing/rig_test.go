@@ -93,7 +93,6 @@ func (g *rig) extend(q Request, tokens int) Request {
 func (g *rig) prompt(tokens int) Request { return g.extend(Request{Model: "m", Stream: true}, tokens) }
 
 func (g *rig) submit(q Request) *Ticket {
-	g.t.Helper()
 	q.Arrival = g.now
 	ticket, err := g.Submit(g.now, q)
 	if err != nil {
@@ -103,7 +102,6 @@ func (g *rig) submit(q Request) *Ticket {
 }
 
 func (g *rig) placed(ticket *Ticket) Placement {
-	g.t.Helper()
 	p, ok := ticket.Placement()
 	if !ok {
 		g.t.Fatal("the request was not placed")
@@ -113,7 +111,6 @@ func (g *rig) placed(ticket *Ticket) Placement {
 
 // stream starts a request and gives it its first token at once.
 func (g *rig) stream(q Request) *Ticket {
-	g.t.Helper()
 	ticket := g.submit(q)
 	g.placed(ticket)
 	g.Progress(g.now, ticket, 1)
@@ -132,7 +129,6 @@ func (g *rig) record(ticket *Ticket, output int) timing.Record {
 
 // complete plays a placed ticket to its end.
 func (g *rig) complete(ticket *Ticket, r timing.Record) Placement {
-	g.t.Helper()
 	if ticket.request.Stream {
 		g.Progress(g.now+r.TTFT, ticket, 1)
 	}
@@ -142,14 +138,12 @@ func (g *rig) complete(ticket *Ticket, r timing.Record) Placement {
 }
 
 func (g *rig) serve(q Request, output int) Placement {
-	g.t.Helper()
 	ticket := g.submit(q)
 	return g.complete(ticket, g.record(ticket, output))
 }
 
 // burst submits the requests at once, answers them all, and returns where each went.
 func (g *rig) burst(requests []Request) []string {
-	g.t.Helper()
 	var tickets []*Ticket
 	for _, q := range requests {
 		tickets = append(tickets, g.submit(q))

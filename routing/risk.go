@@ -47,6 +47,9 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 	backlog, worked, step := max(p.remaining(now), 0), p.worked(now), p.curve.step(p.batch())
 	before, after := r.outlook(p, backlog, p.batch()), r.outlook(p, backlog+o.Prefill, p.batchWith(t))
 
+	if after.stall+after.tpot < seconds(r.options.TPOT)/2 {
+		return 0 // no gap between tokens would come near the objective
+	}
 	var harm, sampled float64
 	for i := 0; i < len(p.tickets); i += len(p.tickets)/sampledStreams + 1 {
 		s := p.tickets[i]
