@@ -94,7 +94,10 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 		g.tracer = tracers.Tracer("github.com/kvrouter/kvrouter")
 	}
 	g.clients = http1.Server{Handle: g.handle, Refuse: refuseMalformed, Hangups: &g.hangups, Logger: options.Logger}
-	g.admin = http.Server{ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: http1.MaxHeader}
+	g.admin = http.Server{
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: http1.MaxHeader,
+		ErrorLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
+	}
 	g.alive, g.stop = context.WithCancel(context.Background())
 	if options.CaptureFile != "" {
 		g.capture, err = capture.Open(options.CaptureFile, cmp.Or(options.CaptureLimit, capture.DefaultLimit), options.Logger)

@@ -36,6 +36,10 @@ const (
 	query
 	queries
 	texts
+	inputs
+	items
+	firstData
+	secondData
 	firstText
 	secondText
 
@@ -64,6 +68,7 @@ var keys = [...]string{
 	reasoningEffort: "reasoning_effort", addSpecialTokens: "add_special_tokens",
 	PreviousResponse: "previous_response_id", RequestID: "request_id", input: "input", engineArguments: "vllm_xargs", maxOutputTokens: "max_output_tokens",
 	system: "system", instructions: "instructions", query: "query", queries: "queries", texts: "texts", firstText: "text_1", secondText: "text_2",
+	inputs: "inputs", items: "items", firstData: "data_1", secondData: "data_2",
 	priority: "priority", kvTransfer: "kv_transfer_params", ecTransfer: "ec_transfer_params",
 	firstStateful: "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
 	"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",

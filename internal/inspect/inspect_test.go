@@ -154,10 +154,12 @@ func TestObstacles(t *testing.T) {
 func FuzzSplice(f *testing.F) {
 	f.Add([]byte(`{"priority":0,"model":"a","messages":[{"content":[{"text":"b"}]}],"prompt":[["x"],1],"priority":[1,2]}`))
 	f.Add([]byte(` { "priority" : 1 } `))
+	f.Add([]byte(`{"messages":[{"":`))
+	f.Add([]byte(`{"messages":[{"a":"`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var want, got map[string]json.RawMessage
 		standard := json.Unmarshal(body, &want) == nil && want != nil && utf8.Valid(body)
-		for _, format := range []Format{Chat, Completion} {
+		for _, format := range []Format{Chat, Completion, Responses, Anthropic, Pooling} {
 			r, err := Parse(body, format)
 			if !standard || len(body) > 500 {
 				continue

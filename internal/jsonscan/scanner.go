@@ -119,7 +119,7 @@ func (s *Scanner) PeekElement() Kind {
 	return ahead.Peek()
 }
 
-// Skip consumes the next value and returns its text.
+// Skip consumes the next value and returns its text, or nil if it is not valid.
 func (s *Scanner) Skip() []byte {
 	kind := s.Peek()
 	start := s.pos
@@ -136,6 +136,9 @@ func (s *Scanner) Skip() []byte {
 		if !s.word("null") && !s.word("true") && !s.word("false") {
 			s.fail("expected a value")
 		}
+	}
+	if s.err != nil {
+		return nil
 	}
 	return s.data[start:s.pos]
 }
