@@ -116,6 +116,7 @@ func (s *stack) replayWithACrash(t *testing.T) (result replayResult) {
 func (s *stack) probeTokens(t *testing.T) (sum tokens) {
 	var requests []struct {
 		ID     string
+		Exact  bool    `json:"exact_tokens"`
 		Input  float64 `json:"prompt_tokens"`
 		Output float64 `json:"output_tokens"`
 	}
@@ -123,7 +124,7 @@ func (s *stack) probeTokens(t *testing.T) (sum tokens) {
 		t.Fatal(err)
 	}
 	for _, r := range requests {
-		if !strings.HasPrefix(r.ID, replayedID) {
+		if r.Exact && !strings.HasPrefix(r.ID, replayedID) {
 			sum = tokens{sum.input + r.Input, sum.output + r.Output}
 		}
 	}

@@ -56,7 +56,7 @@ func (l *latencies) quantile(q float64) *float64 {
 
 // Sample is a request that has ended.
 type Sample struct {
-	*timing.Record
+	timing.Record
 	Pool         string
 	Queued       time.Duration
 	Met, Spilled bool
