@@ -136,7 +136,7 @@ func (r *Result) Verdict() string {
 // Advice is what to put in the gateway's configuration.
 func (r *Result) Advice() string {
 	if r.BreakEven == nil {
-		return "No threshold is recommended: on this evidence, FP8 buys capacity, not speed.\n"
+		return "No threshold is recommended: FP8 was not shown to be faster, though it may still add capacity.\n"
 	}
 	return fmt.Sprintf("For the gateway's configuration:\n\nrouting:\n  fp8_min_tokens: %d\n", max(1, *r.BreakEven))
 }

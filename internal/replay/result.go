@@ -57,6 +57,7 @@ type Result struct {
 	TotalThroughput   float64  `json:"total_token_throughput"`
 	PeakOutput        float64  `json:"max_output_tokens_per_s"`
 	PeakConcurrency   int      `json:"max_concurrent_requests"`
+	RTFx              float64  `json:"rtfx"` // seconds of audio a second: always 0, as vllm bench serve has it for text
 	MaxLag            float64  `json:"max_client_lag_ms"`
 
 	Latency     map[string]Stats     `json:"-"` // by the names of Metrics, and "answer" for a model that reasons
