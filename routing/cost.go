@@ -31,7 +31,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	for i := range offers {
 		o := &offers[i]
 		known = known && o.replica.pool.known()
-		o.replica.tempo.fade(now, t.habits.output.value*seconds(r.options.TPOT)/2)
+		o.replica.fade(now, t.habits.output.value*seconds(r.options.TPOT)/2)
 		r.price(now, t, o, warmest)
 		o.busy = r.cannotStart(now, t, o)
 	}

@@ -48,11 +48,11 @@ func (h *hitRecord) reply(promised, found float64) {
 
 // scrape learns from the replica's counters of tokens looked up and found.
 func (h *hitRecord) scrape(hits, queries Signal) {
-	comparable := hits.Known && queries.Known && h.hits.Known && h.queries.Known && hits.Value >= h.hits.Value && queries.Value >= h.queries.Value
-	if comparable && queries.Value == h.queries.Value {
+	usable := hits.Known && queries.Known && h.hits.Known && h.queries.Known && hits.Value >= h.hits.Value && queries.Value >= h.queries.Value
+	if usable && queries.Value == h.queries.Value {
 		return // what was sent has not been looked up yet
 	}
-	if comparable && !h.inReplies && h.sent > 0 {
+	if usable && !h.inReplies && h.sent > 0 {
 		// Rates, not counts: the counters include other clients' traffic, and old engines count blocks.
 		h.note(h.sentPromised, h.sent*(hits.Value-h.hits.Value)/(queries.Value-h.queries.Value))
 	}

@@ -129,7 +129,7 @@ func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 	p.prefilling++
 	p.pending, p.pendingTime = p.pending.plus(t.work), p.pendingTime+t.workTime
 	p.all.add(t.sequences, t.prompt)
-	p.tempo.prefill += t.workTime
+	p.recentPrefill += t.workTime
 	t.workedBy = p.meter.prefillTime + p.pendingTime
 	if !t.request.Stream {
 		t.due = now + duration(max(p.remaining(now), t.workTime))

@@ -3,6 +3,7 @@ package routing
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -81,7 +82,7 @@ func (g *rig) train(n int) {
 
 // extend adds a message of fresh text to a request, at four bytes a token.
 func (g *rig) extend(q Request, tokens int) Request {
-	q.Blocks = q.Blocks[:len(q.Blocks):len(q.Blocks)]
+	q.Blocks = slices.Clip(q.Blocks)
 	for end := q.Bytes + 4*tokens; q.Bytes < end; {
 		q.Bytes = min(q.Bytes+512, end)
 		q.Blocks = append(q.Blocks, Block{g.random.Uint64(), int32(q.Bytes)})
@@ -190,7 +191,7 @@ func count(homes []string, id string) (n int) {
 
 func between[N int | float64](t *testing.T, what string, got, least, most N) {
 	t.Helper()
-	if !(got >= least && got <= most) {
+	if inside := got >= least && got <= most; !inside {
 		t.Errorf("%s is %v, want %v to %v", what, got, least, most)
 	}
 }

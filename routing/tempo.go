@@ -7,9 +7,9 @@ import (
 
 // tempo follows how fast a replica's streams are going right now.
 type tempo struct {
-	prefill float64 // predicted seconds of prefill placed lately, fading over the horizon
-	horizon float64 // seconds
-	fadedAt time.Duration
+	recentPrefill float64 // predicted seconds of prefill placed lately, fading over the horizon
+	horizon       float64 // seconds
+	fadedAt       time.Duration
 
 	measured, predicted float64 // seconds between reports of progress, fading likewise
 }
@@ -19,12 +19,12 @@ func (m *tempo) fade(now time.Duration, horizon float64) {
 	m.horizon = max(horizon, 1e-3)
 	if now > m.fadedAt {
 		keep := math.Exp(-seconds(now-m.fadedAt) / m.horizon)
-		m.prefill, m.measured, m.predicted, m.fadedAt = m.prefill*keep, m.measured*keep, m.predicted*keep, now
+		m.recentPrefill, m.measured, m.predicted, m.fadedAt = m.recentPrefill*keep, m.measured*keep, m.predicted*keep, now
 	}
 }
 
 // duty is the share of recent time that went to prefill.
-func (m *tempo) duty() float64 { return m.prefill / m.horizon }
+func (m *tempo) duty() float64 { return m.recentPrefill / m.horizon }
 
 // drag is how much slower the streams run than the curve says.
 func (m *tempo) drag() float64 {
