@@ -21,7 +21,6 @@ import (
 
 const (
 	replicas    = 8
-	speed       = 0.5 // streams stay open as long with half the events, which spares the machine
 	faultEvery  = 2 * time.Second
 	faultLasts  = 5 * time.Second
 	stall       = 3 * time.Second
@@ -54,7 +53,7 @@ func main() {
 
 // run returns a gateway's row of the table. A peer's losses are no error.
 func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string, error) {
-	fleet, err := replica.StartFleet("127.0.0.1", 0, replicas/2, replicas/2, replica.Options{Speed: speed})
+	fleet, err := replica.StartFleet("127.0.0.1", 0, replicas/2, replicas/2, replica.Options{})
 	if err != nil {
 		return nil, err
 	}
