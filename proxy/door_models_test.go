@@ -21,7 +21,7 @@ func TestSplitFollowsWeightsAndKeepsConversations(t *testing.T) {
 		between(g, "the canary's share", g.shares()[1], 15, 35)
 		for i := range 10 {
 			opening := []message{{"user", g.text(5)}}
-			later := append(opening, message{"assistant", "yes"}, message{"user", g.text(5)})
+			later := []message{opening[0], {"assistant", "yes"}, {"user", g.text(5)}}
 			same(g, "the second turn", ask(chat("", 1).with("messages", later)), ask(chat("", 1).with("messages", opening)))
 			session := fmt.Sprint("session-", i)
 			same(g, "a session", ask(chat(g.text(5), 1).header("X-Session-Id", session)), ask(chat(g.text(5), 1).header("X-Session-Id", session)))

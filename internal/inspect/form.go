@@ -75,7 +75,7 @@ func (r *Request) eachPart(visit func(*multipart.Part) error) error {
 	parts := multipart.NewReader(bytes.NewReader(r.body), r.boundary)
 	for range maxParts {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a truncated form
+		if err == io.EOF { // a wrapped EOF is a truncated form
 			return nil
 		}
 		if err != nil {

@@ -13,12 +13,13 @@ import (
 
 // The fleet of the benchmarks that load one, its requests, and their objectives, which are router's defaults.
 const (
-	BF16Replicas, FP8Replicas = 2, 2
-	PromptTokens              = 2000
-	OutputTokens              = 100
-	TTFTObjective             = 5 * time.Second
-	TPOTObjective             = 50 * time.Millisecond
-	Patience                  = 20 * time.Second // then a client hangs up
+	BF16Replicas  = 2
+	FP8Replicas   = 2
+	PromptTokens  = 2000
+	OutputTokens  = 100
+	TTFTObjective = 5 * time.Second
+	TPOTObjective = 50 * time.Millisecond
+	Patience      = 20 * time.Second // then a client hangs up
 )
 
 // Body is the request numbered i, which shares no prefix with any other.
