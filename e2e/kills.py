@@ -71,16 +71,17 @@ def interrupted(gateway: Gateway, replicas: Sequence[Server], prompt: str, chunk
 
 def explain(survivor: Server, prompt: str, whole: Answer, text: str, seam: int) -> str:
     """Repeats the continuation without the gateway, to show where and why it leaves the uninterrupted text."""
-    head = post(survivor.url + "/detokenize", {"tokens": whole.ids[:seam]})["prompt"]
-    require(text.startswith(head), f"the text differs before the kill: {text!r}, not {head!r}")
-    for opening in dict.fromkeys([head.rstrip(), head]):
+    # The gateway counts the text so far as a prompt, which can be a few tokens more or less than were generated.
+    cuts = [whole.ids[: seam + shift] for shift in (0, 1, -1, 2, -2, 3, -3)]
+    heads = [post(survivor.url + "/detokenize", {"tokens": ids})["prompt"] for ids in cuts]
+    for opening in dict.fromkeys(form for head in heads if text.startswith(head) for form in (head, head.rstrip())):
         messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": opening}]
         options = {"continue_final_message": True, "add_generation_prompt": False, "max_tokens": MAX_TOKENS}
         rest = Answer.of(survivor, {"messages": messages, **options})
         if (opening + rest.text).startswith(text):
             break
     else:
-        require(False, f"vLLM alone continues {head!r} with {rest.text!r}, but the client got {text!r}")
+        require(False, f"vLLM alone does not continue {heads[0]!r} as the client got it: {text!r}")
     cause = "vLLM gives the same continuation without the gateway; "
     joined, original = rest.prompt_ids + rest.ids, whole.prompt_ids + whole.ids
     fork = next(i for i, (a, b) in enumerate(zip(joined, original, strict=False)) if a != b)
