@@ -8,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import conformance
 import kills
 import mt_bench
 import pace
 import pools
 from servers import Lab
 
-CHECKS = ["pace", "mt-bench", "kills", "pools"]
+CHECKS = ["pace", "mt-bench", "kills", "pools", "conformance"]
 
 
 def main() -> None:
@@ -33,15 +34,20 @@ def main() -> None:
             pace.check(lab)
         if set(chosen) == {"pace"}:
             return
-        twins = [lab.vllm(slot, f"--max-model-len={pools.SMALL}") for slot in range(2)]
+        flags = [f"--max-model-len={pools.SMALL}", *conformance.CHAT_FLAGS]
+        twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "kills"} & set(chosen) else 1)]
         if "mt-bench" in chosen:
             mt_bench.check(lab, twins, questions=80 if args.full else 8)
         if "kills" in chosen:
             kills.check(lab, twins, kills=10 if args.full else 1)
+        survivor = next(twin for twin in twins if twin.process.returncode is None)
+        for twin in twins:
+            if twin is not survivor:
+                twin.kill()
         if "pools" in chosen:
-            slot = 0 if twins[0].process.returncode is not None else 1
-            twins.pop(slot).kill()
-            pools.check(lab, twins[0], slot)
+            pools.check(lab, survivor, slot=1 - twins.index(survivor))
+        if "conformance" in chosen:
+            conformance.check(lab, survivor)
 
 
 if __name__ == "__main__":

@@ -41,4 +41,5 @@ def check(lab: Lab, small: Server, slot: int) -> None:
         resumes = metric(gateway.admin, "router_resumes_total")
         require(resumes == 1 or pool == "bf16", "the answer that was cut at the limit was not resumed")
         require(ask(gateway, SMALL + 100) == pool, "a long prompt did not reach the larger replica")
+    large.kill()
     print(f"An answer cut at {SMALL} tokens and a longer prompt were both completed by the {pool} replica.")

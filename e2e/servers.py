@@ -85,7 +85,7 @@ class Gateway:
     def wait(self) -> None:
         """Waits until every replica is healthy."""
         deadline = time.monotonic() + 60
-        while not all(r["state"] == "healthy" and r["kv_tokens"] for r in self.replicas()):
+        while not all(r["state"] == "healthy" and r["kv_usage"] is not None for r in self.replicas()):
             require(time.monotonic() < deadline, f"the replicas are not healthy: {self.replicas()}")
             time.sleep(0.2)
 
@@ -103,19 +103,20 @@ class Lab:
         self.cleanup.callback(server.kill)
         return server
 
-    def vllm(self, slot: int, *flags: str) -> Server:
+    def vllm(self, slot: int, *flags: str, model: str = MODEL, name: str = SERVED_NAME) -> Server:
         """Starts a replica on one core, without waiting for it."""
         address, cores = free_address(), sorted(os.sched_getaffinity(0))
         env = os.environ | {
             "VLLM_NO_USAGE_STATS": "1",
+            "VLLM_ENABLE_RESPONSES_API_STORE": "1",
             "VLLM_HOST_IP": "127.0.0.1",
             "GLOO_SOCKET_IFNAME": "lo",
             "VLLM_CPU_KVCACHE_SPACE": "1",
             "VLLM_CPU_OMP_THREADS_BIND": str(cores[slot % len(cores)]),
             "PYTHONDONTWRITEBYTECODE": "",  # three processes import PyTorch at every start
         }
-        command: list[str | Path] = [Path(sys.executable).with_name("vllm"), "serve", MODEL]
-        command += ["--served-model-name", SERVED_NAME, "--host", "127.0.0.1", "--port", address.split(":")[1]]
+        command: list[str | Path] = [Path(sys.executable).with_name("vllm"), "serve", model]
+        command += ["--served-model-name", name, "--host", "127.0.0.1", "--port", address.split(":")[1]]
         command += ["--dtype", "bfloat16", "--enforce-eager", "--enable-prompt-tokens-details", *flags]
         return self.start(command, address, env)
 
