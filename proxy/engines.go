@@ -32,7 +32,7 @@ func (d *dispatcher) enrol(now time.Duration, p *replica) {
 		Pool: p.poolName(), Precision: p.precision(), KVTokens: p.report.Cache.Tokens / len(ids), NoPrefixCache: p.report.Cache.PrefixCachingOff,
 	}
 	for _, m := range p.report.Models {
-		description.Models = append(description.Models, routing.Model{Name: m.ID, MaxLen: m.MaxModelLen})
+		description.Models = append(description.Models, routing.Model{Name: m.ID, MaxLen: m.MaxModelLen, Adapter: m.Parent != ""})
 	}
 	for _, description.ID = range ids {
 		d.router.Upsert(now, description)
@@ -63,6 +63,7 @@ func (d *dispatcher) inform(now time.Duration, p *replica, before fleet.Report) 
 		if report.ProbeOnly {
 			continue
 		}
+		d.router.ObserveAdapters(now, id, report.Adapters)
 		var load fleet.Load
 		if len(p.engines) == 1 {
 			load = report.Load

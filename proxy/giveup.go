@@ -39,8 +39,8 @@ func (r *request) giveUp(err error) {
 func (r *request) passOn(f *failure) {
 	if r.outcome = outcomeOf(f.status); f.reason == busy {
 		r.outcome = timing.Rejected
-		if lines := f.of.head.Lines; !bytes.Contains(lines, []byte("Retry-After:")) {
-			f.of.head.Lines = append(lines, retrySoon...)
+		if head := &f.of.head; !bytes.Contains(head.Lines, []byte("Retry-After:")) {
+			head.Lines = append(head.Lines, retrySoon...)
 		}
 	}
 	if f.status == http.StatusOK && f.reason != contextLimit {

@@ -56,7 +56,8 @@ func (a *attempt) batch(produce func() error) error {
 	scratch := buffers.Borrow()
 	defer scratch.Return()
 	before := a.timer.Events()
-	a.now, a.heard, a.out = r.gateway.now(), false, append(scratch[:0], a.comments...)
+	a.now, a.heard, a.out = r.gateway.now(), false, scratch[:0]
+	a.out = append(a.out, a.comments...)
 	err := produce()
 	out := a.out
 	a.out, a.comments = nil, nil

@@ -19,7 +19,15 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 		return false
 	}
 	backlogged := p.pending.tokens > stepTokens && p.remaining(now)*p.haste() > backlogShare*seconds(r.options.TTFT)
-	return backlogged || o.Memory > 0 || p.seated() || p.claimedBefore(t) || r.queue.saturated(now) && r.outpaced(o)
+	if t.greedy() && p.prefilling > 0 && p.remaining(now) > 0 {
+		return true
+	}
+	return backlogged || o.Memory > 0 || p.seated() || p.claimedBefore(t) || r.mustSpare(now, t) && r.outpaced(o)
+}
+
+// mustSpare reports whether t has to wait rather than slow running streams past their objective.
+func (r *Router) mustSpare(now time.Duration, t *Ticket) bool {
+	return t.greedy() || r.queue.saturated(now) && !t.modest()
 }
 
 // haste corrects a prediction that no fit stands behind yet by how fast the streams are seen to go.

@@ -15,6 +15,7 @@ const (
 	preferenceWeight = 0.1  // of the request's own time on an idle replica
 	overflowWeight   = 20   // times the answer's duration, per whole KV cache of overflow
 	missWeight       = 4    // TTFT objectives, per request that misses either objective
+	adapterWeight    = 0.1  // TTFT objectives, for loading an adapter and perhaps evicting another
 	slightRisk       = 0.02 // any less is noise, which must not upset the balance of a lightly loaded fleet
 	fullUsage        = 0.97 // of a KV cache; the rest is for answers that outgrow their estimate
 )
@@ -49,7 +50,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 		harm := r.harm(now, t, o)
 		o.Risk = missWeight * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
 		o.Cost += o.Risk
-		o.busy = o.busy || r.queue.saturated(now) && harm > 1 && !t.owed
+		o.busy = o.busy || r.mustSpare(now, t) && harm > 1 && !t.owed
 	}
 	slices.SortFunc(ranked, func(a, b *offer) int { return cmp.Or(cmp.Compare(a.Cost, b.Cost), cmp.Compare(a.tie, b.tie)) })
 	return ranked
@@ -68,6 +69,9 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer) {
 	// Another copy of a hot prefix pays for itself, so only what lies beyond it counts as lost.
 	if from := max(o.cached, warmest.match.hot); from < warmest.cached {
 		o.Cache = reuseWeight * c.prefill(prefillOf(from, warmest.cached))
+	}
+	if p.lacksAdapter(now, t.request.Model) {
+		o.Cache += adapterWeight * seconds(r.options.TTFT)
 	}
 	o.Memory = overflowWeight * o.Decode * p.overflow(t, o)
 	o.Cost = o.Wait + o.Prefill + o.Decode + o.Others + o.Cache + o.Memory

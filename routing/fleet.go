@@ -20,8 +20,9 @@ const (
 
 // Model is a model or an adapter that a replica serves.
 type Model struct {
-	Name   string
-	MaxLen int // context limit in tokens; 0 if unknown
+	Name    string
+	MaxLen  int // context limit in tokens; 0 if unknown
+	Adapter bool
 }
 
 // Replica describes one engine.

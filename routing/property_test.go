@@ -43,7 +43,7 @@ func (c *chaos) step() {
 	case n < 98:
 		p := replicaOf(id, pick(c, BF16, FP8, ""))
 		p.KVTokens, p.NoPrefixCache = pick(c, 0, 20_000, 400_000), c.random.IntN(8) == 0
-		p.Models = pick(c, p.Models, []Model{{"m", 8192}}, []Model{{"m", 0}}, nil)
+		p.Models = pick(c, p.Models, []Model{{Name: "m", MaxLen: 8192}}, []Model{{Name: "m", MaxLen: 0}}, nil)
 		c.Upsert(c.now, p)
 	case n < 99:
 		pick(c, c.Restarted, c.Remove)(c.now, id)

@@ -56,6 +56,7 @@ type share struct {
 // standing is a ticket's place in the queue.
 type standing struct {
 	account
+	appetite *appetite // nil for a retry
 	turn     float64
 	lane     uint64 // the same for tickets with the same eligible replicas
 	deferred bool
@@ -76,6 +77,8 @@ func (t *Ticket) compare(u *Ticket) int {
 // outranks reports whether u must not take an opening that t waits for. A tenant's requests may overtake each other.
 func (t *Ticket) outranks(u *Ticket) bool {
 	switch {
+	case t.greedy() && u.modest():
+		return false
 	case t.owed || u.owed:
 		return !u.owed
 	case t.class != u.class:
@@ -96,7 +99,7 @@ func (q *queue) count(late float64) { q.late.add(late, 1, 256) }
 // deferOlder defers the timely tickets that arrived before an instant.
 func (q *queue) deferOlder(than time.Duration) {
 	q.timely = slices.DeleteFunc(q.timely, func(t *Ticket) bool {
-		if t.deferred = t.class != retryClass && t.request.Arrival < than; t.deferred {
+		if t.deferred = t.class != retryClass && !t.modest() && t.request.Arrival < than; t.deferred {
 			q.insert(t)
 			q.count(1)
 		}

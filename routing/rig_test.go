@@ -29,7 +29,7 @@ type rig struct {
 }
 
 func replicaOf(id string, precision Precision) Replica {
-	return Replica{ID: id, Pool: string(precision), Precision: precision, KVTokens: 440_000, Models: []Model{{"m", 131_072}, {"lora", 131_072}}}
+	return Replica{ID: id, Pool: string(precision), Precision: precision, KVTokens: 440_000, Models: []Model{{Name: "m", MaxLen: 131_072}, {Name: "lora", MaxLen: 131_072}}}
 }
 
 func equal(n int) []Replica {

@@ -25,7 +25,8 @@ type Router struct {
 	placements uint64
 	measured   uint64
 
-	queue queue
+	queue    queue
+	fairness fairness
 
 	// Scratch space of one decision.
 	offers []offer
@@ -38,6 +39,7 @@ func New(o Options) (*Router, error) {
 		random:    rand.New(rand.NewPCG(o.Seed, 0)), //nolint:gosec // It only breaks ties.
 		byID:      map[string]*replica{},
 		breakEven: publishedBreakEven,
+		fairness:  fairness{appetites: map[account]*appetite{}},
 		queue:     queue{tenants: map[account]*share{}},
 	}
 	if err := r.Configure(o); err != nil {
@@ -66,6 +68,7 @@ func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
 	t := &Ticket{request: q, habits: model.habits, sequences: float64(max(q.Sequences, 1))}
 	t.prompt, t.output = t.habits.promptTokens(&q), t.habits.outputTokens(&q)
 	r.queue.rank(t)
+	r.fairness.note(now, t)
 	if err := r.try(now, t); err != nil {
 		return nil, err
 	}
@@ -117,6 +120,7 @@ func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
 	r.placements++
 	p.lastPlacement = r.placements
 	r.queue.served(t)
+	r.fairness.placed += t.size()
 	p.open(now, t, chosen)
 	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > r.options.TTFT
 }

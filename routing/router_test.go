@@ -100,7 +100,7 @@ func TestB9_PinNeverYields(t *testing.T) {
 
 func TestB10_RequestGoesWhereItFits(t *testing.T) {
 	fleet := equal(2)
-	fleet[0].Models = []Model{{"m", 8192}}
+	fleet[0].Models = []Model{{Name: "m", MaxLen: 8192}}
 	onEveryEngine(t, Options{}, fleet, func(t *testing.T, g *rig) {
 		for _, size := range [][2]int{{20_000, 10}, {100, 20_000}, {6000, 4000}, {8000, 100}, {500_000, 0}} {
 			for range 8 {
@@ -228,7 +228,7 @@ func TestIndependentRoutersAgree(t *testing.T) {
 
 func TestRetryConstraints(t *testing.T) {
 	fleet := pair()
-	fleet[0].Models = []Model{{"m", 8192}}
+	fleet[0].Models = []Model{{Name: "m", MaxLen: 8192}}
 	for name, c := range map[string]struct {
 		Request
 		want string

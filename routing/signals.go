@@ -24,6 +24,7 @@ type scraped struct {
 	knowsLoad, knowsUsage bool
 	density               float64 // KV cache used per resident token: below 1 with sliding windows
 	preemptions           Signal
+	adapters              map[string]time.Duration // when each was last seen running
 	preempting            bool
 	crowd                 float64 // requests running at the last scrape, if others waited although none was prefilling
 	seats                 float64 // the engine's own limit on running requests, once it has shown; else 0

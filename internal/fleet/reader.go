@@ -45,7 +45,7 @@ func (r *reader) scrape(died bool) Report {
 		}
 		r.log.Warn("KV usage is unknown, so routing relies on the router's own counts", "cause", cause)
 	}
-	return Report{Restarted: restarted, Load: now.load, Engines: now.engines, ScrapeErr: err}
+	return Report{Restarted: restarted, Load: now.load, Engines: now.engines, Adapters: now.adapters, ScrapeErr: err}
 }
 
 // list reports whether the replica gave a definite answer.

@@ -20,9 +20,10 @@ type Report struct {
 
 	// ProbeOnly marks a Report of ProbeNow, which does not scrape: the previous Load stands.
 	ProbeOnly bool
-	Load      Load   // all unknown unless this look's scrape succeeded
-	Engines   []Load // by rank, if there are several
-	ScrapeErr error  // why it did not
+	Load      Load     // all unknown unless this look's scrape succeeded
+	Engines   []Load   // by rank, if there are several
+	Adapters  []string // LoRA adapters that are running
+	ScrapeErr error    // why it did not
 }
 
 // Health is the result of a probe.

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -26,15 +27,17 @@ const (
 	promptTokens    = "vllm:prompt_tokens_total"
 	outputTokens    = "vllm:generation_tokens_total"
 	cacheConfig     = "vllm:cache_config_info"
+	loraRequests    = "vllm:lora_requests_info"
 	processStart    = "process_start_time_seconds"
 )
 
 // scrape is what one page of metrics says.
 type scrape struct {
-	load    Load
-	engines []Load
-	cache   Cache
-	started Reading
+	load     Load
+	engines  []Load
+	adapters []string
+	cache    Cache
+	started  Reading
 }
 
 // follows reports whether s can come from the same process as before.
@@ -72,6 +75,7 @@ func (s *scraper) read(page []byte) (scrape, error) {
 	}
 	found := scrape{cache: s.cache, started: total(families[processStart].GetMetric())}
 	found.load = loadOf(func(name string) []*dto.Metric { return families[name].GetMetric() })
+	found.adapters = adaptersOf(families[loraRequests].GetMetric())
 	ranks := ranksOf(families[running].GetMetric())
 	if found.cache.Engines = len(ranks); len(ranks) < 2 {
 		return found, nil
@@ -105,6 +109,15 @@ func loadOf(series func(name string) []*dto.Metric) Load {
 	}
 }
 
+// adaptersOf reads the latest series. Each has the time as its value, and old ones stay on the page.
+func adaptersOf(series []*dto.Metric) []string {
+	if len(series) == 0 {
+		return nil
+	}
+	latest := slices.MaxFunc(series, func(a, b *dto.Metric) int { return cmp.Compare(a.GetUntyped().GetValue(), b.GetUntyped().GetValue()) })
+	return strings.FieldsFunc(label(latest, "running_lora_adapters"), func(c rune) bool { return c == ',' })
+}
+
 func ranksOf(series []*dto.Metric) (ranks []int) {
 	for _, m := range series {
 		ranks = append(ranks, rankOf(m))
@@ -113,13 +126,18 @@ func ranksOf(series []*dto.Metric) (ranks []int) {
 	return slices.Compact(ranks)
 }
 
-func rankOf(m *dto.Metric) (rank int) {
+func rankOf(m *dto.Metric) int {
+	rank, _ := strconv.Atoi(label(m, "engine"))
+	return rank
+}
+
+func label(m *dto.Metric, name string) string {
 	for _, pair := range m.GetLabel() {
-		if pair.GetName() == "engine" {
-			rank, _ = strconv.Atoi(pair.GetValue())
+		if pair.GetName() == name {
+			return pair.GetValue()
 		}
 	}
-	return rank
+	return ""
 }
 
 // sift keeps the wanted lines. Without their TYPE lines they all parse as untyped.
@@ -140,7 +158,7 @@ func (s *scraper) sift(page []byte) {
 		case cacheConfig:
 			s.settings = append(append(s.settings, line...), '\n')
 		case kvUsage, oldKVUsage, cacheHits, oldCacheHits, cacheQueries, oldCacheQueries,
-			running, waiting, preemptions, promptTokens, outputTokens, processStart:
+			running, waiting, preemptions, promptTokens, outputTokens, loraRequests, processStart:
 			s.samples = append(append(s.samples, line...), '\n')
 		}
 	}
@@ -165,20 +183,16 @@ func cacheOf(series []*dto.Metric) Cache {
 	inBlocks := 0
 	perEngine := map[string]int{} // several API servers each repeat an engine's series
 	for _, engine := range series {
-		labels := map[string]string{}
-		for _, pair := range engine.GetLabel() {
-			labels[pair.GetName()] = pair.GetValue()
-		}
-		count := func(label string) int {
-			n, err := strconv.ParseUint(labels[label], 10, 31)
+		count := func(name string) int {
+			n, err := strconv.ParseUint(label(engine, name), 10, 31)
 			if err != nil { // "None"
 				return 0
 			}
 			return int(n)
 		}
-		cache.Precision = precisionOf(labels["cache_dtype"])
-		cache.PrefixCachingOff = strings.EqualFold(labels["enable_prefix_caching"], "false")
-		perEngine[labels["engine"]] = count("kv_cache_size_tokens")
+		cache.Precision = precisionOf(label(engine, "cache_dtype"))
+		cache.PrefixCachingOff = strings.EqualFold(label(engine, "enable_prefix_caching"), "false")
+		perEngine[label(engine, "engine")] = count("kv_cache_size_tokens")
 		// Blocks come summed over the engines. A model without a KV cache reports one.
 		if blocks := count("num_gpu_blocks"); blocks > 1 {
 			inBlocks = blocks * count("block_size")

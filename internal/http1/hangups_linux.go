@@ -77,7 +77,7 @@ func (h *Hangups) report(fd uintptr) (done bool) {
 				onHangup()
 			}
 		}
-		if n < len(events) && err != unix.EINTR { //nolint:errorlint // a bare errno
+		if n < len(events) && err != unix.EINTR {
 			return false
 		}
 	}

@@ -56,7 +56,7 @@ func (r rig) serve(handle func(*Exchange)) net.Conn {
 	s := &Server{Handle: handle, Hangups: r.hangups, Logger: slog.Default(), Refuse: func(x *Exchange, status int, reason string) {
 		_ = x.Reply(Head{Status: status}, []byte(reason))
 	}}
-	go s.Serve(r.wrappingListener)
+	go func() { _ = s.Serve(r.wrappingListener) }()
 	conn, err := net.Dial("tcp", r.Addr().String())
 	if err != nil {
 		r.Fatal(err)
@@ -121,7 +121,7 @@ func TestRequestsOnOneConnection(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachWay(t, func(r rig) {
 				conn := r.serve(echo)
-				go io.WriteString(conn, c.wire)
+				go func() { _, _ = io.WriteString(conn, c.wire) }()
 				wire := bufio.NewReader(conn)
 				for _, want := range c.want {
 					reply, err := http.ReadResponse(wire, nil)
