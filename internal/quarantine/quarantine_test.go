@@ -123,16 +123,16 @@ func TestOneRequestAtATimeTestsASuspectPrefix(t *testing.T) {
 func TestDeathsThatItTakesToConvict(t *testing.T) {
 	for name, c := range map[string]struct {
 		stage        Stage
-		delays       []time.Duration // in tenths of a second from sending to each crash
-		calm, amidst int             // crashes that it takes, without and with an unrelated one before
+		delays       []int // in tenths of a second from sending to each crash
+		calm, amidst int   // crashes that it takes, without and with an unrelated one before
 	}{
-		"prefill, at once":         {Prefill, []time.Duration{1, 1}, 2, 2},
-		"a long prefill":           {Prefill, []time.Duration{50, 20, 30}, 2, 3},
-		"the first tokens":         {FirstTokens, []time.Duration{1, 1}, 2, 2},
-		"unstreamed, alike":        {Unseen, []time.Duration{50, 51, 50}, 2, 3},
-		"unstreamed, at random":    {Unseen, []time.Duration{50, 80, 20, 30, 60}, 4, 5},
-		"at one place in a stream": {Decoding, []time.Duration{90, 1, 1}, 3, 3},
-		"a rolling restart":        {Decoding, []time.Duration{3, 15, 15, 15, 15}, 4, 5},
+		"prefill, at once":         {Prefill, []int{1, 1}, 2, 2},
+		"a long prefill":           {Prefill, []int{50, 20, 30}, 2, 3},
+		"the first tokens":         {FirstTokens, []int{1, 1}, 2, 2},
+		"unstreamed, alike":        {Unseen, []int{50, 51, 50}, 2, 3},
+		"unstreamed, at random":    {Unseen, []int{50, 80, 20, 30, 60}, 4, 5},
+		"at one place in a stream": {Decoding, []int{90, 1, 1}, 3, 3},
+		"a rolling restart":        {Decoding, []int{3, 15, 15, 15, 15}, 4, 5},
 	} {
 		for unrelated, want := range map[bool]int{false: c.calm, true: c.amidst} {
 			s, crashes := newScene(t), 0
@@ -141,7 +141,7 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 				s.now += 2 * related
 			}
 			for ; crashes < len(c.delays) && len(s.Entries(s.now)) == 0; crashes++ {
-				delay := c.delays[crashes] * time.Second / 10
+				delay := time.Duration(c.delays[crashes]) * time.Second / 10
 				s.now += delay
 				s.crash(Witness{Prompt: prompt("x"), Stage: c.stage, Sent: delay})
 			}

@@ -40,7 +40,7 @@ type watcher struct {
 	content []byte
 	hangups <-chan os.Signal
 	events  <-chan fsnotify.Event
-	errors  <-chan error
+	lost    <-chan error
 	changes chan struct{}
 }
 
@@ -50,7 +50,7 @@ func (w *watcher) listen(ctx context.Context) error {
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = folder.Close() })
-	w.events, w.errors = folder.Events, folder.Errors
+	w.events, w.lost = folder.Events, folder.Errors
 	return folder.Add(filepath.Dir(w.path))
 }
 
@@ -60,7 +60,7 @@ func (w *watcher) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case <-w.errors: // events were lost; the poll makes up for them
+		case <-w.lost: //nolint:errcheck // events were lost; the poll makes up for them
 		case event := <-w.events:
 			// Other files, such as a log, may change all the time. Kubernetes swaps a link named ..data.
 			if name := filepath.Base(event.Name); name == filepath.Base(w.path) || name == "..data" {
