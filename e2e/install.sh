@@ -12,7 +12,7 @@ version=0.32.0
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kvrouter-e2e
 venv=$cache/vllm-$version
 
-if [[ ! -e $venv/installed ]]; then
+if ! cmp -s "$0" "$venv/installed"; then # another version of this script may have installed other packages
 	{
 		python3 -m venv "$cache/uv"
 		"$cache/uv/bin/pip" install --quiet uv==0.13.15
@@ -26,7 +26,7 @@ if [[ ! -e $venv/installed ]]; then
 		info=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/vllm-$version+cpu.dist-info
 		mkdir -p "$info"
 		printf 'Metadata-Version: 2.1\nName: vllm\nVersion: %s+cpu\n' "$version" >"$info/METADATA"
-		touch "$venv/installed"
+		cp "$0" "$venv/installed"
 	} >&2
 fi
 echo "$venv"
