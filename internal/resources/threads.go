@@ -11,9 +11,10 @@ import (
 
 const (
 	period       = 100 * time.Millisecond
-	busy         = 0.6 // of the threads' time: twice as many are needed
-	calm         = 0.3 // of the time that half as many would have
-	calmToShrink = 100 // periods in a row
+	busy         = 0.8 // of the threads' time: twice as many are needed
+	calm         = 0.6 // of the time that half as many would have
+	busyToGrow   = 2   // periods in a row
+	calmToShrink = 30
 )
 
 // ScaleThreads keeps GOMAXPROCS as low as the load allows until ctx ends, up to the runtime's own default,
@@ -56,9 +57,9 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// scaler grows at once and shrinks slowly.
+// scaler grows quickly and shrinks slowly.
 type scaler struct {
-	threads, calmPeriods int
+	threads, busyPeriods, calmPeriods int
 }
 
 // observe takes one period's use in cores, and reports whether threads is to be applied.
@@ -66,9 +67,12 @@ func (s *scaler) observe(cores float64, limit func() int) bool {
 	if s.calmPeriods++; cores >= calm*float64(s.threads/2) {
 		s.calmPeriods = 0
 	}
+	if s.busyPeriods++; cores <= busy*float64(s.threads) {
+		s.busyPeriods = 0
+	}
 	switch {
-	case cores > busy*float64(s.threads):
-		s.threads = min(2*s.threads, limit())
+	case s.busyPeriods >= busyToGrow:
+		s.threads, s.busyPeriods = min(2*s.threads, limit()), 0
 	case s.calmPeriods >= calmToShrink:
 		s.threads, s.calmPeriods = s.threads/2, 0
 	default:
