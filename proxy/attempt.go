@@ -58,7 +58,11 @@ type attempt struct {
 
 // try makes one attempt and reports whether another is to follow.
 func (r *request) try() (again bool) {
-	a := &attempt{request: r, whole: r.gateway.memory.New()}
+	a := &r.first
+	if a.request != nil {
+		a = new(attempt)
+	}
+	a.request, a.whole = r, r.gateway.memory.New()
 	defer a.whole.Release()
 	defer a.trial.end()
 	a.waitingSince.Store(notWaiting)

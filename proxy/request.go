@@ -44,6 +44,7 @@ type request struct {
 	edits                 []inspect.Edit // for every attempt
 	hideUsage             bool
 
+	first      attempt // in place, beside what else an event touches
 	timer      timing.Timer
 	gaps       metrics.Gaps
 	transcript resume.Transcript

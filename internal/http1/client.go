@@ -13,6 +13,7 @@ import (
 
 // client is the server's end of one connection.
 type client struct {
+	current Exchange
 	socket
 	server  *Server
 	surplus bool // it is beyond MaxClients
@@ -30,8 +31,9 @@ type client struct {
 }
 
 func newClient(s *Server, conn net.Conn) *client {
-	c := &client{server: s, socket: socket{Conn: conn}}
-	c.direct, c.readable = newDirect(conn, s.Hangups, c.leave), c.fill
+	c := &client{server: s}
+	c.open(conn, s.Hangups, c.leave)
+	c.readable = c.fill
 	return c
 }
 

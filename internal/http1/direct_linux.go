@@ -22,21 +22,18 @@ type direct struct {
 	forget func()      // ends the watch; due before the socket is closed
 }
 
-// newDirect returns nil if conn cannot be used so. Otherwise onHangup runs, on another goroutine, when the peer leaves.
-func newDirect(conn net.Conn, hangups *Hangups, onHangup func()) *direct {
+// open reports whether conn can be used so.
+func (d *direct) open(conn net.Conn, hangups *Hangups, onHangup func()) bool {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
-		return nil
+		return false
 	}
-	raw, err := tcp.SyscallConn()
-	d := &direct{RawConn: raw}
-	if err != nil || raw.Control(func(fd uintptr) { d.fd = fd }) != nil {
-		return nil
+	var err error
+	if d.RawConn, err = tcp.SyscallConn(); err != nil || d.Control(func(fd uintptr) { d.fd = fd }) != nil {
+		return false
 	}
-	if d.forget, err = hangups.watch(int(d.fd), func() { d.hungUp.Store(true); onHangup() }); err != nil {
-		return nil
-	}
-	return d
+	d.forget, err = hangups.watch(int(d.fd), func() { d.hungUp.Store(true); onHangup() })
+	return err == nil
 }
 
 func (d *direct) recv(p []byte) (int, error) {

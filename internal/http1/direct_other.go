@@ -14,14 +14,14 @@ type Hangups struct{}
 // Close does nothing.
 func (*Hangups) Close() {}
 
-// direct is never made on this system.
+// direct is never opened on this system.
 type direct struct {
 	syscall.RawConn
 	hungUp atomic.Bool
 	forget func()
 }
 
-func newDirect(net.Conn, *Hangups, func()) *direct { return nil }
+func (*direct) open(net.Conn, *Hangups, func()) bool { return false }
 
 func (*direct) recv([]byte) (int, error) { return 0, errWouldBlock }
 func (*direct) send([]byte) int          { return 0 }

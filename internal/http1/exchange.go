@@ -52,7 +52,8 @@ func (c *client) exchange() bool {
 	err := p.header.Read(p.wire)
 	c.deadline = time.Time{}
 
-	x := &Exchange{Header: &p.header, client: c, parser: p, length: -1, http11: true}
+	c.current = Exchange{Header: &p.header, client: c, parser: p, length: -1, http11: true}
+	x := &c.current
 	if err == nil && !c.surplus {
 		x.http11, x.headless, x.keepAlive = p.header.IsHTTP11(), p.header.IsHead(), !p.header.ConnectionClose()
 		if x.length = p.header.ContentLength(); x.length < -1 {

@@ -19,6 +19,14 @@ var past = time.Unix(1, 0)
 type socket struct {
 	net.Conn
 	direct *direct // nil under TLS, in memory and off Linux
+	inline direct  // what that points to: after each wait, every separate object costs a cache miss
+}
+
+// open takes over conn. If it can be used directly, onHangup runs, on another goroutine, when the peer leaves.
+func (s *socket) open(conn net.Conn, hangups *Hangups, onHangup func()) {
+	if s.Conn = conn; s.inline.open(conn, hangups, onHangup) {
+		s.direct = &s.inline
+	}
 }
 
 // write sends all of data. It gives up once the peer has taken nothing for patience.

@@ -21,8 +21,9 @@ type upstream struct {
 }
 
 func newUpstream(conn net.Conn, hangups *Hangups) *upstream {
-	u := &upstream{socket: socket{Conn: conn}}
-	u.direct, u.readable = newDirect(conn, hangups, func() { _ = conn.SetReadDeadline(past) }), u.drain
+	u := new(upstream)
+	u.open(conn, hangups, func() { _ = conn.SetReadDeadline(past) })
+	u.readable = u.drain
 	return u
 }
 
