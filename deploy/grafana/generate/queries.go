@@ -35,11 +35,11 @@ func (q query) over(whole query) query {
 }
 
 func (q query) legend() string {
-	legend := q.name
+	words := []string{q.name}
 	for _, label := range q.by {
-		legend += " {{" + label + "}}"
+		words = append(words, "{{"+label+"}}")
 	}
-	return strings.TrimSpace(legend)
+	return strings.TrimSpace(strings.Join(words, " "))
 }
 
 func aggregate(operator, inner string, by []string) query {
