@@ -89,3 +89,14 @@ func TestC12_DrainsAndStreamsOutliveTheList(t *testing.T) {
 		g.finish(stream)
 	})
 }
+
+func TestC7_HungReplicaIsEjectedThoughItsCountersMove(t *testing.T) {
+	var scrapes atomic.Int64
+	hung := vllm.Config{Script: (*vllm.Call).Hang, Routes: routes{"/metrics": func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "vllm:prompt_tokens_total", scrapes.Add(1))
+	}}}
+	run(t, "timeouts: {first_token: 3s}", replicas{hung, {}}, func(g *rig) {
+		g.mustAll(g.chats(12, 20, 10))
+		same(g, "the hung replica", g.status(g.replicas[0]).State, "down")
+	})
+}

@@ -183,14 +183,13 @@ func (r *request) clearRetry(a *attempt, f *failure) error {
 			_ = r.await(nil, busyPause)
 		}
 	case unreachable:
-		g.dispatcher.blame(a)
+		g.dispatcher.blame(a, f)
 		g.background.Go(func() { g.probe(a.replica) })
 	case broken, replicaError, timedOut, lost:
 		r.failures++
 		g.options.Logger.Warn("attempt failed", "request", r.id, "replica", a.replica.id, "reason", f.reason, "error", f.Error())
-		// A late first token may only mean a long queue. If the engine is stuck, the watchdog sees that.
-		if costly = !r.investigate(a, f); costly && !errors.Is(f.err, errFirstToken) {
-			g.dispatcher.blame(a)
+		if costly = !r.investigate(a, f); costly {
+			g.dispatcher.blame(a, f)
 		}
 	}
 	switch {

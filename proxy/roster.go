@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -188,10 +189,13 @@ func (d *dispatcher) drain(target string, draining bool) (ids []string) {
 	return ids
 }
 
-// blame counts a's failure against its replica.
-func (d *dispatcher) blame(a *attempt) {
+// blame counts a's failure against its replica. A late first token only means a long queue if others had output meanwhile.
+func (d *dispatcher) blame(a *attempt, f *failure) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if errors.Is(f.err, errFirstToken) && a.replica.tracker.LastOutput() > a.sent {
+		return
+	}
 	now := d.now()
 	a.replica.tracker.Faulted(now, a.request.prompt.Fingerprint)
 	d.review(now)

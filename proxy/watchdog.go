@@ -92,7 +92,7 @@ func (d *dispatcher) collectProgress(now time.Duration, p *replica) {
 		if events := int(a.events.Load()); a.reported > 0 && events > a.reported {
 			a.reported = events
 			d.router.Progress(now, a.ticket, events)
-			p.tracker.Progressed(now - a.silence(now))
+			p.tracker.Delivered(now - a.silence(now))
 		}
 	}
 }

@@ -39,7 +39,7 @@ type Tracker struct {
 	ejectedUntil time.Duration
 	ejection     time.Duration // its length, which doubles while the replica relapses
 
-	lastProgress time.Duration
+	lastProgress, lastOutput time.Duration
 }
 
 // Verdict judges the replica. An ejection ends by itself.
@@ -74,9 +74,18 @@ func (t *Tracker) Progressed(at time.Duration) { t.lastProgress = max(t.lastProg
 // LastProgress is the latest such time.
 func (t *Tracker) LastProgress() time.Duration { return t.lastProgress }
 
+// Delivered is Progressed for output that the gateway has seen for itself.
+func (t *Tracker) Delivered(at time.Duration) {
+	t.Progressed(at)
+	t.lastOutput = max(t.lastOutput, at)
+}
+
+// LastOutput is the latest such time.
+func (t *Tracker) LastOutput() time.Duration { return t.lastOutput }
+
 // Answered notes a request that got output.
 func (t *Tracker) Answered(now time.Duration) {
-	t.Progressed(now)
+	t.Delivered(now)
 	if t.faults = 0; now > t.ejectedUntil+longestEjection {
 		t.ejection = 0
 	}
