@@ -11,7 +11,7 @@ import (
 
 const (
 	ms         = time.Millisecond
-	maxBuckets = 23
+	maxBuckets = 25
 )
 
 // The upper ends of the buckets. They are those of the GenAI conventions, carried on to the length of
@@ -27,9 +27,9 @@ var (
 	}
 	gapBounds = [...]time.Duration{
 		1 * ms, 2500 * time.Microsecond, 5 * ms, 7500 * time.Microsecond, 10 * ms, 15 * ms, 20 * ms, 25 * ms, 30 * ms, 40 * ms, 50 * ms, 75 * ms,
-		100 * ms, 150 * ms, 200 * ms, 300 * ms, 500 * ms, 1000 * ms, 2500 * ms, 10 * time.Second, time.Minute, 320 * time.Second,
+		100 * ms, 150 * ms, 200 * ms, 300 * ms, 400 * ms, 500 * ms, 750 * ms, 1000 * ms, 2500 * ms, 10 * time.Second, time.Minute, 320 * time.Second,
 	}
-	tokenBounds = [...]int{1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304}
+	tokenBounds = [...]int{1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304, 16777216, 67108864}
 )
 
 // quantity is what a histogram counts: a duration or tokens.

@@ -11,7 +11,7 @@ import (
 // Labels name a request's series. Each combination is kept for good, so a value must be configured
 // or reported by a replica, never taken from a client. An unknown value is empty.
 type Labels struct {
-	Operation string // Chat or TextCompletion
+	Operation string // Chat, TextCompletion, or another fixed name
 	Model     string
 	Pool      string
 	Precision string
@@ -44,7 +44,7 @@ func (l Length) String() string {
 
 func (l Labels) with(more ...attribute.KeyValue) attribute.Set {
 	return attribute.NewSet(append(more,
-		attribute.String("gen_ai.operation.name", l.Operation), attribute.String("gen_ai.request.model", l.Model),
+		attribute.String("gen_ai.provider.name", "vllm"), attribute.String("gen_ai.operation.name", l.Operation), attribute.String("gen_ai.request.model", l.Model),
 		attribute.String("pool", l.Pool), attribute.String("precision", l.Precision), attribute.String("length", l.Length.String()))...)
 }
 

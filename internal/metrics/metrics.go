@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/kvrouter/kvrouter/telemetry"
+	"github.com/kvrouter/kvrouter/internal/telemetry"
 )
 
 const scope = "github.com/kvrouter/kvrouter"

@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -66,7 +67,7 @@ func TestDocsListEveryMetric(t *testing.T) {
 	}
 	documented := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (counter|gauge|histogram) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
-		names := strings.Fields(strings.NewReplacer("`", "", ",", "", "*request*", "gen_ai_operation_name gen_ai_request_model pool precision length").Replace(row[3]))
+		names := strings.Fields(strings.NewReplacer("`", "", ",", "", "*request*", "gen_ai_operation_name gen_ai_provider_name gen_ai_request_model pool precision length").Replace(row[3]))
 		slices.Sort(names)
 		documented[row[1]] = row[2] + " " + strings.Join(names, " ")
 	}
@@ -85,6 +86,35 @@ func TestDocsListEveryMetric(t *testing.T) {
 	}
 	if len(documented) > 0 {
 		t.Errorf("documented but not served: %v", slices.Sorted(maps.Keys(documented)))
+	}
+}
+
+// Histograms of one name can be summed across products only at the bounds that they share.
+func TestHistogramsHaveTheConventionsBuckets(t *testing.T) {
+	m := start(t, new(metrics.Snapshot))
+	m.Request(labels, &success)
+	families := scrape(t, m)
+	for name, bounds := range map[string][]float64{
+		"gen_ai_server_request_duration_seconds":      {0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92},
+		"gen_ai_server_time_to_first_token_seconds":   {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10},
+		"gen_ai_server_time_per_output_token_seconds": {0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5},
+		"gen_ai_client_token_usage":                   {1, 1 << 2, 1 << 4, 1 << 6, 1 << 8, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26},
+	} {
+		for _, bound := range bounds {
+			if !slices.ContainsFunc(families[name].GetMetric()[0].GetHistogram().GetBucket(), func(b *dto.Bucket) bool { return b.GetUpperBound() == bound }) {
+				t.Errorf("%s has no bucket up to %v", name, bound)
+			}
+		}
+	}
+}
+
+func TestALargeFleetKeepsEverySeries(t *testing.T) {
+	var snapshot metrics.Snapshot
+	for i := range 700 {
+		snapshot.Replicas = append(snapshot.Replicas, metrics.Replica{ID: strconv.Itoa(i)})
+	}
+	if n := len(scrape(t, start(t, &snapshot))["router_replica_state"].GetMetric()); n != 2100 {
+		t.Errorf("%d series of states, want 2100", n)
 	}
 }
 
@@ -108,9 +138,9 @@ func TestOnlySuccessesAreTimed(t *testing.T) {
 }
 
 func TestGapsLandInTheirBuckets(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	for seed := range 5 {
 		m := start(t, new(metrics.Snapshot))
-		samples := rapid.SliceOfN(rapid.OneOf(rapid.IntRange(0, 60), rapid.IntRange(0, 400_000)), 1, 50).Draw(t, "milliseconds")
+		samples := rapid.SliceOfN(rapid.OneOf(rapid.IntRange(0, 60), rapid.IntRange(0, 1000), rapid.IntRange(0, 400_000)), 500, 1000).Example(seed)
 		var gaps metrics.Gaps
 		for i, sample := range samples {
 			if gaps.Add(time.Duration(sample) * time.Millisecond); i%7 == 0 {
@@ -129,7 +159,7 @@ func TestGapsLandInTheirBuckets(t *testing.T) {
 				t.Fatalf("want %d in %v", want, bucket)
 			}
 		}
-	})
+	}
 }
 
 func TestUnknownAndDepartedHaveNoSeries(t *testing.T) {

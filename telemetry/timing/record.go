@@ -32,7 +32,7 @@ type Record struct {
 	TTFT       time.Duration // from arrival to the first output; needs one event
 	Answer     time.Duration // from arrival to the first output that is not reasoning
 	MeanITL    time.Duration // the mean gap between output events; needs two
-	TPOT       time.Duration // (last output − first output) / (output tokens − 1); needs two events
+	TPOT       time.Duration // (last token − first output) / (output tokens − 1); needs two events
 	LongestGap time.Duration
 	Events     int // events with generated output; zero for a reply that was not streamed
 }

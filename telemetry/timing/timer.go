@@ -7,11 +7,11 @@ import "time"
 
 // Timer times one request. It is not safe for concurrent use.
 type Timer struct {
-	arrival             time.Duration
-	first, answer, last time.Duration
-	longestGap          time.Duration
-	events              int
-	answered            bool
+	arrival               time.Duration
+	first, answer, last   time.Duration
+	lastToken, longestGap time.Duration
+	events                int
+	answered              bool
 }
 
 // Start begins timing a request that arrived, or was due, at arrival.
@@ -29,10 +29,14 @@ func (t *Timer) Output(now time.Duration, reasoning bool) (gap time.Duration, ok
 	if !reasoning && !t.answered {
 		t.answer, t.answered = now, true
 	}
-	t.last = now
+	t.last, t.lastToken = now, now
 	t.events++
 	return gap, ok
 }
+
+// Textless notes a chunk that has a choice but no output. That is how vLLM sends a special token, such as the one that
+// ends an answer. Usage counts such tokens, so TPOT must count their time; TTFT and ITL do not.
+func (t *Timer) Textless(now time.Duration) { t.lastToken = now }
 
 // Events counts the calls of Output.
 func (t *Timer) Events() int { return t.events }
@@ -54,7 +58,7 @@ func (t *Timer) Finish(now time.Duration, outcome Outcome, usage Usage) Record {
 		r.MeanITL = (t.last - t.first) / time.Duration(t.events-1)
 	}
 	if t.events > 1 && r.OutputTokens > 1 {
-		r.TPOT = (t.last - t.first) / time.Duration(r.OutputTokens-1)
+		r.TPOT = (t.lastToken - t.first) / time.Duration(r.OutputTokens-1)
 	}
 	return r
 }

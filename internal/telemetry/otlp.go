@@ -3,7 +3,9 @@ package telemetry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
 
@@ -37,6 +39,10 @@ func protocolOf(signal string) (string, error) {
 		return off, nil
 	case exporter != "" && exporter != "otlp":
 		return off, fmt.Errorf("%s is %q; use otlp or none", variable, exporter)
+	}
+	// The exporters would accept host:port, and then send nothing.
+	if u, err := url.Parse(strings.TrimSpace(setting("ENDPOINT"))); setting("ENDPOINT") != "" && (err != nil || u.Host == "") {
+		return off, errors.New("the OTLP endpoint is not a URL; set OTEL_EXPORTER_OTLP_ENDPOINT to one like http://collector:4318")
 	}
 	protocol := cmp.Or(strings.ToLower(setting("PROTOCOL")), httpProtobuf)
 	if protocol != grpc && protocol != httpProtobuf {

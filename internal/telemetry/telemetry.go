@@ -46,10 +46,11 @@ func New(options Options) (*Provider, error) {
 	scraped, scrapeErr := p.scrapeReader(options.Producers)
 	metrics, metricsErr := metricExporter(ctx)
 	spans, spansErr := spanExporter(ctx)
-	if err := errors.Join(processErr, scrapeErr, metricsErr, spansErr); err != nil {
+	if err := cmp.Or(processErr, scrapeErr, metricsErr, spansErr); err != nil {
 		return nil, fmt.Errorf("cannot set up telemetry: %w", err)
 	}
-	settings := []sdk.Option{sdk.WithResource(process), sdk.WithReader(scraped)}
+	// The configuration bounds the series. The SDK's own limit would lump all but 2,000 of a metric's together.
+	settings := []sdk.Option{sdk.WithResource(process), sdk.WithReader(scraped), sdk.WithCardinalityLimit(0)}
 	if metrics != nil {
 		var producers []sdk.PeriodicReaderOption
 		for _, producer := range options.Producers {

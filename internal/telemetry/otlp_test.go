@@ -16,6 +16,8 @@ func TestVariablesChooseTheProtocol(t *testing.T) {
 		endpoint + "OTEL_SDK_DISABLED=TRUE":                                                        off,
 		endpoint + "OTEL_EXPORTER_OTLP_PROTOCOL=http/json OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=grpc": grpc,
 		endpoint + "OTEL_EXPORTER_OTLP_PROTOCOL=http/json":                                         "error",
+		"OTEL_EXPORTER_OTLP_ENDPOINT=collector:4318":                                               "error",
+		"OTEL_EXPORTER_OTLP_ENDPOINT=127.0.0.1:4318":                                               "error",
 		"OTEL_TRACES_EXPORTER=zipkin":                                                              "error",
 	} {
 		t.Run(variables, func(t *testing.T) {
