@@ -97,6 +97,8 @@ func (a *attempt) take(event []byte) error {
 	c := a.reader.Read(event)
 	if c.Output {
 		a.timer.Output(a.now, c.Reasoning)
+	} else if c.Choices > 0 {
+		a.timer.Textless(a.now)
 	}
 	if c.Usage.Exact {
 		a.usage = c.Usage
@@ -175,6 +177,8 @@ func (a *attempt) emit(event []byte, c *sse.Chunk) {
 				r.gateway.metrics.Gaps(r.labels(), &r.gaps)
 			}
 		}
+	} else if c.Choices > 0 {
+		r.timer.Textless(a.now)
 	}
 	if c.Usage.Exact && !r.route.is(light) {
 		if r.usage = c.Usage; r.hideUsage && c.UsageOnly() {

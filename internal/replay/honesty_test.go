@@ -277,3 +277,29 @@ func TestTLSAndHeaders(t *testing.T) {
 		t.Errorf("a line break in a header: %v", err)
 	}
 }
+
+func TestTokensWithoutTextTakeTimeToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, _ := scripted(t, func(c *call) {
+			for _, text := range []string{"Yes", ".", ""} {
+				c.text(text)
+				time.Sleep(10 * time.Millisecond)
+			}
+			c.finish(4) // the end-of-sequence token
+		})
+		r := mustRun(t, prepare(t, server, prompts(t, 1), Options{}), Load{})
+		near(t, "TPOT", r.Latency["tpot"].Mean, 10, 0)
+		near(t, "tokens per chunk", r.TokensPerChunk, 1, 0)
+	})
+}
+
+func TestALateEmptyAnswerMissesTheObjective(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, _ := scripted(t, func(c *call) {
+			time.Sleep(time.Minute)
+			c.finish(1)
+		})
+		r := mustRun(t, prepare(t, server, prompts(t, 1), Options{Goodput: Objectives{TTFT: time.Second}}), Load{})
+		near(t, "attainment", *r.Attainment, 0, 0)
+	})
+}

@@ -81,5 +81,8 @@ func seconds(s float64) time.Duration { return time.Duration(min(s, 1e9) * float
 type Objectives struct{ TTFT, TPOT, E2EL time.Duration }
 
 func (o Objectives) met(r timing.Record) bool {
+	if r.Events == 0 { // an answer without text has no TTFT, but its user waited all the same
+		r.TTFT = r.Duration
+	}
 	return r.Meets(o.TTFT, o.TPOT) && (o.E2EL == 0 || r.Duration <= o.E2EL)
 }

@@ -19,6 +19,7 @@ var errInStream = errors.New("error in the stream")
 type reply struct {
 	timing.Record
 	gaps          []time.Duration
+	textless      int    // chunks with a choice but no output
 	text          []byte // JSON-escaped
 	pool, replica string
 	err           error
@@ -107,6 +108,9 @@ func (s *streamReader) event(event []byte) error {
 		if s.keepText {
 			s.text = append(s.text, chunk.Text...)
 		}
+	case chunk.Choices > 0:
+		s.textless++
+		s.timer.Textless(s.now)
 	}
 	if chunk.Usage.Exact {
 		s.Usage = chunk.Usage

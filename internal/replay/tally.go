@@ -156,7 +156,9 @@ func (t *tally) succeed(sent request, r reply, start time.Duration) {
 			t.itl.add(ms(gap))
 		}
 	}
-	t.chunks += r.Events
+	if t.chunks += r.Events; r.Events+r.textless >= r.OutputTokens { // each token had a chunk, though some had no text
+		t.chunks += max(0, r.OutputTokens-r.Events)
+	}
 	t.good += count(t.options.Goodput.met(r.Record))
 	t.reasoning += count(r.Answer > r.TTFT)
 	t.noUsage += count(!r.Exact)
