@@ -23,6 +23,7 @@ type Config struct {
 	Timeouts Timeouts
 	Limits   Limits
 	Failover Failover
+	Cluster  Cluster
 }
 
 // Admin is the operators' port.
@@ -150,6 +151,12 @@ type Failover struct {
 	Quarantine  time.Duration // how long a request that kills replicas is contained; 0 turns containment off
 }
 
+// Cluster lets several gateways act as one.
+type Cluster struct {
+	Valkey Secret // the URL of a Valkey or Redis server, which may hold a password; empty shares nothing
+	Name   string // gateways share with those of the same name
+}
+
 // Secret is a key or token. It prints, logs and marshals as a mask; string(s) gives its value.
 type Secret string
 
@@ -194,5 +201,6 @@ func Default() Config {
 		Timeouts: Timeouts{Connect: 2 * time.Second, FirstToken: 5 * time.Minute, Stall: time.Minute, Drain: 10 * time.Minute},
 		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30, Connections: 50_000},
 		Failover: Failover{Resume: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
+		Cluster:  Cluster{Name: "default"},
 	}
 }

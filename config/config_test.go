@@ -65,6 +65,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 		Timeouts: config.Timeouts{Connect: time.Second, FirstToken: 2 * time.Minute, Stall: 30 * time.Second, Drain: time.Hour},
 		Limits:   config.Limits{Body: 1 << 20, Queue: 7, QueueBytes: 2e6, BodyMemory: 3 << 29, ReplicaConcurrency: 3, Connections: 99},
 		Failover: config.Failover{Attempts: 2, RetryBudget: 0.5},
+		Cluster:  config.Cluster{Valkey: "valkeys://:" + secret + "@valkey:6380/2", Name: "eu-1"},
 	}
 	clean := read(t, "testdata/full.yaml")
 	var wide []byte

@@ -63,6 +63,10 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"retry_budget": scalar(d, &c.Failover.RetryBudget, parseShare),
 			"quarantine":   scalar(d, &c.Failover.Quarantine, parseDuration),
 		},
+		"cluster": {
+			"valkey": d.secret(&c.Cluster.Valkey),
+			"name":   scalar(d, &c.Cluster.Name, parseText),
+		},
 	}
 }
 
@@ -154,7 +158,7 @@ func homeOf(name string) string {
 		return "routing.slo." + name
 	}
 	for section, known := range new(decoder).sections(new(Config)) {
-		if _, ok := known[name]; ok && name != "listen" {
+		if _, ok := known[name]; ok && name != "listen" && name != "name" {
 			return member(section, name)
 		}
 	}

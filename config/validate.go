@@ -36,6 +36,7 @@ func (c Config) check(r *report) {
 	r.checkAliases(c.Aliases)
 	r.checkSplits(c)
 	r.checkTenants(c.Tenants)
+	r.checkCluster(c.Cluster)
 	r.checkPair("tls", c.TLS.CertFile, c.TLS.KeyFile)
 	r.checkPair("admin.tls", c.Admin.TLS.CertFile, c.Admin.TLS.KeyFile)
 	for i, origin := range c.CORS.Origins {

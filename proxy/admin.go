@@ -82,6 +82,7 @@ func (g *Gateway) drainHandler(draining bool) http.HandlerFunc {
 			writeRefusal(w, notFound("No pool has this name, and no replica this id or URL."))
 			return
 		}
+		g.shareDrain(r.PathValue("target"), ids, draining)
 		writeJSON(w, slices.DeleteFunc(g.dispatcher.replicaViews(), func(v status.Replica) bool { return !slices.Contains(ids, v.ID) }))
 	}
 }
@@ -117,10 +118,13 @@ func (g *Gateway) listRecords(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *Gateway) clearEntries(w http.ResponseWriter, r *http.Request) {
-	if id := r.PathValue("id"); g.ward.Clear(id) == 0 && id != "" {
+	id := r.PathValue("id")
+	cleared := g.ward.Clear(id)
+	if len(cleared) == 0 && id != "" {
 		writeRefusal(w, notFound("No entry has this id."))
 		return
 	}
+	g.shareEntries(false, cleared...)
 	writeJSON(w, g.entryViews())
 }
 

@@ -32,6 +32,7 @@ type attempt struct {
 
 	// The dispatcher sets these.
 	ticket    *routing.Ticket
+	shared    uint64 // its number in the cluster
 	decided   chan struct{}
 	placement routing.Placement
 	replica   *replica

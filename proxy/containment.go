@@ -139,6 +139,7 @@ func (r *request) investigate(a *attempt, f *failure) (died bool) {
 	}
 	time.Sleep(quarantine.Settle) // also if the client leaves, since it may well ask again
 	if entry, made := g.ward.Judge(g.now(), death, witness); made {
+		g.shareEntries(true, entry)
 		g.options.Logger.Warn("contained a request that kills replicas", "entry", entry.ID, "action", entry.Action, "request", r.id, "replicas", entry.Replicas)
 	}
 	return true

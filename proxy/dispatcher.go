@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/cluster"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/health"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
@@ -17,9 +18,10 @@ import (
 // dispatcher drives the routing core and the replicas' health under one lock.
 // A request takes that lock when it is placed, at its first output and at its end, never for an event.
 type dispatcher struct {
-	now    func() time.Duration
-	logger *slog.Logger
-	ward   *quarantine.Ward
+	now     func() time.Duration
+	logger  *slog.Logger
+	ward    *quarantine.Ward
+	cluster *cluster.Member
 
 	mu           sync.Mutex
 	router       *routing.Router
@@ -88,6 +90,7 @@ func (d *dispatcher) submitUnlisted(now time.Duration, q routing.Request) (*rout
 func (d *dispatcher) assign(now time.Duration, a *attempt) (placed bool) {
 	if a.placement, placed = a.ticket.Placement(); placed {
 		p := d.byEngine[a.placement.Replica]
+		a.shared = d.cluster.Placed(a.placement.Replica, a.ticket)
 		if a.rank = -1; len(p.engines) > 1 {
 			a.rank, a.placement.Replica = slices.Index(p.engines, a.placement.Replica), p.id
 		}
@@ -112,10 +115,15 @@ func (d *dispatcher) started(a *attempt) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.now()
-	a.reported = a.timer.Events()
-	d.router.Progress(now, a.ticket, a.reported)
+	d.progress(now, a, a.timer.Events())
 	a.replica.tracker.Answered(now)
 	d.dispatch(now)
+}
+
+func (d *dispatcher) progress(now time.Duration, a *attempt, events int) {
+	a.reported = events
+	d.router.Progress(now, a.ticket, events)
+	d.cluster.Progress(a.shared, events)
 }
 
 // finish releases all that submit reserved.
@@ -127,6 +135,7 @@ func (d *dispatcher) finish(a *attempt, record timing.Record) {
 	if p := a.replica; p == nil {
 		delete(d.waiting, a.ticket)
 	} else {
+		d.cluster.Ended(a.shared, &record)
 		last := len(p.attempts) - 1
 		p.attempts[a.slot], p.attempts[last].slot = p.attempts[last], a.slot
 		p.attempts = slices.Delete(p.attempts, last, last+1)

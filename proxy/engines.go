@@ -59,6 +59,7 @@ func (d *dispatcher) inform(now time.Duration, p *replica, before fleet.Report) 
 	for rank, id := range p.engines {
 		if report.Restarted {
 			d.router.Restarted(now, id)
+			d.cluster.Restarted(id)
 		}
 		if report.ProbeOnly {
 			continue

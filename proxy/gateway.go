@@ -21,6 +21,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/capture"
 	"github.com/kvrouter/kvrouter/internal/certs"
+	"github.com/kvrouter/kvrouter/internal/cluster"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
@@ -33,7 +34,7 @@ const farewell = time.Second
 // Options are what a program can give a Gateway beside its configuration. Every field has a default.
 type Options struct {
 	Logger *slog.Logger
-	Dial   func(ctx context.Context, network, address string) (net.Conn, error) // to replicas
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error) // to replicas and Valkey
 
 	LogRequests bool // log a line for each
 
@@ -53,7 +54,8 @@ type Gateway struct {
 	gates      gates
 	memory     buffers.Budget
 	records    recordLog
-	owners     *lru.Cache[string, owner] // by response id
+	owners     *lru.Cache[uint64, cluster.Owner]
+	cluster    *cluster.Member // or nil
 	metrics    *metrics.Metrics
 	tracer     trace.Tracer    // nil unless traces are sent
 	capture    *capture.Writer // or nil
@@ -80,11 +82,12 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
+	g.cluster = g.newMember(cfg.Cluster)
 	g.dispatcher = dispatcher{
-		now: g.now, logger: options.Logger, ward: &g.ward, router: router,
+		now: g.now, logger: options.Logger, ward: &g.ward, cluster: g.cluster, router: router,
 		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{}, drainedPools: map[string]bool{},
 	}
-	if g.owners, err = lru.New[string, owner](keptOwners); err != nil {
+	if g.owners, err = lru.New[uint64, cluster.Owner](cluster.KeptOwners); err != nil {
 		return nil, err
 	}
 	if g.metrics, err = metrics.New(g.snapshot); err != nil {
@@ -109,6 +112,7 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
 	g.background.Go(g.keepWatch)
+	g.cluster.Join()
 	return g, nil
 }
 
@@ -149,6 +153,7 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 		g.clients.Close()
 	}
 	_ = g.admin.Close()
+	g.cluster.Leave()
 
 	g.reloading.Lock()
 	defer g.reloading.Unlock()

@@ -16,18 +16,18 @@ const firstLook = time.Second
 // settings is one configuration, which never changes. A request keeps the one that it arrived under.
 type settings struct {
 	config.Config
-	tenants  map[[sha256.Size]byte]*tenant // by the digest of a key, so that a look-up's time tells nothing of it
-	accounts map[string]*account           // by tenant
+	tenants map[[sha256.Size]byte]*tenant // by the digest of a key, so that a look-up's time tells nothing of it
+	named   map[string]*tenant
 	credentials
 }
 
 func (g *Gateway) newSettings(cfg config.Config, old *settings) (s *settings, err error) {
-	s = &settings{Config: cfg, tenants: map[[sha256.Size]byte]*tenant{}, accounts: map[string]*account{}}
+	s = &settings{Config: cfg, tenants: map[[sha256.Size]byte]*tenant{}, named: map[string]*tenant{}}
 	for _, t := range cfg.Tenants {
-		if s.accounts[t.Name] = new(account); old != nil && old.accounts[t.Name] != nil {
-			s.accounts[t.Name] = old.accounts[t.Name]
+		shared := &tenant{t, new(account)}
+		if s.named[t.Name] = shared; old != nil && old.named[t.Name] != nil {
+			shared.account = old.named[t.Name].account
 		}
-		shared := &tenant{t, s.accounts[t.Name]}
 		for _, key := range t.Keys {
 			s.tenants[key.Digest()] = shared
 		}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/cluster"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -31,6 +32,7 @@ type tenant struct {
 type account struct {
 	mu       sync.Mutex
 	requests int
+	abroad   int     // requests on other gateways
 	owed     float64 // tokens, paid off at the tenant's rate
 	updated  time.Duration
 }
@@ -78,11 +80,12 @@ func (r *request) enterTenant() *refusal {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.MaxConcurrency > 0 && t.requests >= t.MaxConcurrency {
+	if t.MaxConcurrency > 0 && t.requests+t.abroad >= t.MaxConcurrency {
 		return overloaded("tenant_concurrency", fmt.Sprintf("This key already has the %d requests under way that it may have.", t.MaxConcurrency))
 	}
 	t.requests++
 	r.counted = true
+	r.shareUsage(0)
 	return nil
 }
 
@@ -101,6 +104,7 @@ func (r *request) reserveTokens() *refusal {
 	excess := t.owed + need - limit
 	if excess <= 0 {
 		t.owed, r.reserved = t.owed+need, need
+		r.shareUsage(need)
 	}
 	r.replyLines = http1.AppendHeader(r.replyLines, "X-Ratelimit-Limit-Tokens", strconv.Itoa(t.TokensPerMinute))
 	r.replyLines = http1.AppendHeader(r.replyLines, "X-Ratelimit-Remaining-Tokens", strconv.Itoa(int(max(0, limit-t.owed))))
@@ -127,8 +131,18 @@ func (r *request) leaveTenant() {
 	t := r.tenant
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	var more float64
 	if t.requests--; t.TokensPerMinute > 0 {
-		t.charge(r.gateway.now(), r.usedTokens()-r.reserved)
+		more = r.usedTokens() - r.reserved
+		t.charge(r.gateway.now(), more)
+	}
+	r.shareUsage(more)
+}
+
+// shareUsage needs the account's lock.
+func (r *request) shareUsage(tokens float64) {
+	if t := r.tenant; t.MaxConcurrency > 0 || t.TokensPerMinute > 0 {
+		r.gateway.cluster.Used(t.Name, cluster.Usage{Requests: t.requests, Tokens: tokens, Owed: t.owed})
 	}
 }
 

@@ -49,6 +49,8 @@ func needsRestart(old, next *config.Config) error {
 	switch {
 	case next.Listen != old.Listen || next.Admin.Listen != old.Admin.Listen:
 		return errors.New("listen and admin.listen change only with a restart")
+	case next.Cluster != old.Cluster:
+		return errors.New("cluster changes only with a restart")
 	case (next.TLS.CertFile == "") != (old.TLS.CertFile == "") || (next.Admin.TLS.CertFile == "") != (old.Admin.TLS.CertFile == ""):
 		return errors.New("TLS is turned on or off only with a restart")
 	}

@@ -85,7 +85,7 @@ func (g *Gateway) statusView() status.Status {
 	v := status.Status{
 		Time: g.origin.Add(now), Started: g.origin, Routing: g.routingView(), Quarantined: len(g.ward.Entries(now)), LastMinute: all,
 		Objectives: status.Objectives{TTFT: millisIf(slo.TTFT, slo.TTFT > 0), TPOT: millisIf(slo.TPOT, slo.TPOT > 0)},
-		Replicas:   g.dispatcher.replicaViews(),
+		Replicas:   g.dispatcher.replicaViews(), Cluster: g.clusterView(),
 	}
 	v.Pools = g.poolViews(v.Replicas)
 	for i, p := range v.Pools {
@@ -136,6 +136,9 @@ func (g *Gateway) snapshot() metrics.Snapshot {
 	s := metrics.Snapshot{Queued: r.Queued, PredictionError: status.Known(r.TTFTError, r.TTFTError > 0), Contained: len(g.ward.Entries(g.now()))}
 	if r.FP8MinTokens != nil {
 		s.BreakEven = *r.FP8MinTokens
+	}
+	if c := g.clusterView(); c != nil {
+		s.Cluster = &metrics.Cluster{Sharing: c.Sharing, Peers: c.Peers}
 	}
 	for _, v := range replicas {
 		s.Replicas = append(s.Replicas, metrics.Replica{ID: v.ID, Pool: v.Pool, State: string(v.State), InFlight: v.InFlight, KVUsage: v.KVUsage, Waiting: v.Waiting})

@@ -82,6 +82,7 @@ func (d *dispatcher) tick(sweep bool) []*replica {
 			return false
 		}
 		p.retire()
+		d.lapseDrain(p)
 		return true
 	})
 	return slices.Clone(d.replicas)
@@ -90,8 +91,7 @@ func (d *dispatcher) tick(sweep bool) []*replica {
 func (d *dispatcher) collectProgress(now time.Duration, p *replica) {
 	for _, a := range p.attempts {
 		if events := int(a.events.Load()); a.reported > 0 && events > a.reported {
-			a.reported = events
-			d.router.Progress(now, a.ticket, events)
+			d.progress(now, a, events)
 			p.tracker.Delivered(now - a.silence(now))
 		}
 	}

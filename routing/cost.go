@@ -32,11 +32,12 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	for i := range offers {
 		o := &offers[i]
 		known = known && o.replica.pool.known()
-		o.replica.fade(now, t.habits.output.value*seconds(r.options.TPOT)/2)
+		o.replica.fade(now, r.horizon(t))
 		r.price(now, t, o, warmest)
 		o.busy = r.cannotStart(now, t, o)
 	}
 	r.preferByLength(t, offers)
+	r.preferHome(t, offers, warmest)
 	if t.owed {
 		offers = narrow(offers, (*offer).open) // it has waited enough for the best
 	}

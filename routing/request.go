@@ -103,6 +103,9 @@ type Ticket struct {
 // Placement reports where the request goes, once it has been placed.
 func (t *Ticket) Placement() (Placement, bool) { return t.placement, t.replica != nil }
 
+// Request returns what was submitted. Its Blocks are gone after Finish.
+func (t *Ticket) Request() Request { return t.request }
+
 // Err says why the request was refused after it had been queued: ErrNoReplica if its last eligible replica went away,
 // or ErrQueueFull if it lost its place to a higher priority or to a tenant with a smaller share.
 func (t *Ticket) Err() error { return t.err }

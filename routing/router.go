@@ -25,8 +25,9 @@ type Router struct {
 	placements uint64
 	measured   uint64
 
-	queue    queue
-	fairness fairness
+	queue     queue
+	fairness  fairness
+	strangers strangers
 
 	// Scratch space of one decision.
 	offers []offer
@@ -61,12 +62,10 @@ func (r *Router) Configure(o Options) error {
 
 // Submit places a request or queues it. Unless it returns an error, the ticket must be passed to Finish.
 func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
-	model := r.models[q.Model]
-	if model == nil {
+	t := r.newTicket(q)
+	if t == nil {
 		return nil, ErrUnknownModel
 	}
-	t := &Ticket{request: q, habits: model.habits, sequences: float64(max(q.Sequences, 1))}
-	t.prompt, t.output = t.habits.promptTokens(&q), t.habits.outputTokens(&q)
 	r.queue.rank(t)
 	r.fairness.note(now, t)
 	if err := r.try(now, t); err != nil {
@@ -77,6 +76,17 @@ func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
 		return nil, ErrQueueFull
 	}
 	return t, nil
+}
+
+// newTicket returns nil if no replica lists the model.
+func (r *Router) newTicket(q Request) *Ticket {
+	model := r.models[q.Model]
+	if model == nil {
+		return nil
+	}
+	t := &Ticket{request: q, habits: model.habits, sequences: float64(max(q.Sequences, 1))}
+	t.prompt, t.output = t.habits.promptTokens(&q), t.habits.outputTokens(&q)
+	return t
 }
 
 // try places t if the replica that suits it can start it now.
@@ -98,30 +108,34 @@ func (r *Router) try(now time.Duration, t *Ticket) error {
 	return nil
 }
 
-// place reserves t's load on the first of the offers.
+// place gives t to the first of the offers.
 func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
 	chosen := ranked[0]
-	p := chosen.replica
-	t.placement = Placement{
-		Replica: p.ID, Pool: p.Pool, Precision: p.Precision,
-		MaxLen:        chosen.maxLen,
-		Roomier:       r.roomier(t, chosen.maxLen),
-		Spilled:       r.spills(t, p),
-		PromptTokens:  int(t.prompt),
-		CachedTokens:  int(chosen.cached),
-		CachedBlocks:  chosen.match.blocks,
-		PredictedTTFT: duration(chosen.ttft(now)),
-		Candidates:    make([]Candidate, len(ranked)),
-	}
+	t.placement = chosen.placement(now, t)
+	t.placement.Roomier, t.placement.Spilled = r.roomier(t, chosen.maxLen), r.spills(t, chosen.replica)
+	t.placement.Candidates = make([]Candidate, len(ranked))
 	for i, o := range ranked {
 		o.Replica, o.CachedTokens = o.replica.ID, int(o.cached)
 		t.placement.Candidates[i] = o.Candidate
 	}
-	r.placements++
-	p.lastPlacement = r.placements
 	r.queue.served(t)
+	r.reserve(now, t, chosen)
+}
+
+func (o *offer) placement(now time.Duration, t *Ticket) Placement {
+	p := o.replica
+	return Placement{
+		Replica: p.ID, Pool: p.Pool, Precision: p.Precision, MaxLen: o.maxLen,
+		PromptTokens: int(t.prompt), CachedTokens: int(o.cached), CachedBlocks: o.match.blocks, PredictedTTFT: duration(o.ttft(now)),
+	}
+}
+
+// reserve puts t's load on the offer's replica.
+func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
+	r.placements++
+	o.replica.lastPlacement = r.placements
 	r.fairness.placed += t.size()
-	p.open(now, t, chosen)
+	o.replica.open(now, t, o)
 	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > r.options.TTFT
 }
 

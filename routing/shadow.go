@@ -33,6 +33,7 @@ type match struct {
 	tokens float64 // with the earlier answer, if the prompt follows one up
 	pinned float64 // of those, the tokens that live requests hold already
 	hot    float64 // and those of a prefix that many of the replica's prompts branch from
+	fork   bool    // other prompts have branched off where the match ends
 }
 
 func newShadow() *shadow {
@@ -64,7 +65,7 @@ func (s *shadow) match(t *Ticket) match {
 			break
 		}
 		common := n.common(blocks[m.blocks:])
-		m.blocks, answer = m.blocks+common, 0
+		m.blocks, m.fork, answer = m.blocks+common, n.children > 1 || common < len(n.hashes), 0
 		if s.hot(n) {
 			hot = m.blocks
 		}

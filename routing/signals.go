@@ -58,6 +58,7 @@ func (r *Router) Observe(now time.Duration, id string, s Signals) {
 	if !p.knowsLoad || !p.knowsUsage {
 		r.assumeAverage(p)
 	}
+	r.strangers.note(p)
 	p.preempting = s.Preemptions.Known && p.preemptions.Known && s.Preemptions.Value > p.preemptions.Value
 	p.preemptions = s.Preemptions
 	p.mostSequences, p.mostResident, p.leastResident = p.all.sequences, p.resident(), p.resident()

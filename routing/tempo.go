@@ -14,6 +14,11 @@ type tempo struct {
 	measured, predicted float64 // seconds between reports of progress, fading likewise
 }
 
+// horizon is how long, in seconds, a replica's past bears on t: half of a usual answer.
+func (r *Router) horizon(t *Ticket) float64 {
+	return t.habits.output.value * seconds(r.options.TPOT) / 2
+}
+
 // fade forgets what lies further back than about the horizon.
 func (m *tempo) fade(now time.Duration, horizon float64) {
 	m.horizon = max(horizon, 1e-3)

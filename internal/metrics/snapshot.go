@@ -13,6 +13,13 @@ type Snapshot struct {
 	BreakEven       int      // the length from which FP8 is preferred, in tokens; 0 if there is none
 	PredictionError *float64 // the cost model's recent relative error
 	Contained       int      // entries in quarantine
+	Cluster         *Cluster
+}
+
+// Cluster is the gateway's standing among others.
+type Cluster struct {
+	Sharing bool
+	Peers   int
 }
 
 // Replica is one replica's part of a Snapshot.
@@ -44,6 +51,8 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		breakEven = b.gauge("router.break_even_tokens", "The length from which requests prefer FP8.")
 		misjudged = b.gauge("router.prediction_error", "The cost model's recent relative error.")
 		contained = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
+		sharing   = b.gauge("router.cluster.sharing", "1 while the gateway shares through Valkey, 0 while it is on its own.")
+		peers     = b.gauge("router.cluster.peers", "The other gateways that it hears.")
 		reloadOK  = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
 	)
 	b.collect(func(o metric.Observer) {
@@ -74,6 +83,10 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		}
 		ifKnown(misjudged, s.PredictionError)
 		o.ObserveFloat64(contained, float64(s.Contained))
+		if c := s.Cluster; c != nil {
+			o.ObserveFloat64(sharing, oneIf(c.Sharing))
+			o.ObserveFloat64(peers, float64(c.Peers))
+		}
 		o.ObserveFloat64(reloadOK, oneIf(!m.reloadFailed.Load()))
 	})
 }

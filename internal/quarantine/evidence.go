@@ -112,10 +112,10 @@ func (w *Ward) Judge(now time.Duration, d *Death, witness Witness) (Entry, bool)
 	defer w.mu.Unlock()
 	key := witness.Fingerprint
 	if deaths := w.caseAgainst(key); deaths != nil && !w.hasRival(d, key, deaths) {
-		return w.contain(now, Entry{Action: Refuse, Request: witness.Request, hash: key}, deaths), true
+		return w.contain(now, Entry{Action: Refuse, Request: witness.Request, Hash: key}, deaths), true
 	}
 	if deaths, depth := w.caseAgainstHit(d, witness.Blocks[:witness.Cached]); deaths != nil {
-		return w.contain(now, Entry{Action: Salt, Request: witness.Request, hash: witness.Blocks[depth-1].Hash, depth: depth}, deaths), true
+		return w.contain(now, Entry{Action: Salt, Request: witness.Request, Hash: witness.Blocks[depth-1].Hash, Depth: depth}, deaths), true
 	}
 	return Entry{}, false
 }

@@ -42,8 +42,8 @@ type Entry struct {
 	Replicas []string
 	Until    time.Duration
 
-	hash  uint64 // a fingerprint, or that of a prefix's last block
-	depth int    // of a prefix, in blocks
+	Hash  uint64 // a fingerprint, or that of a prefix's last block
+	Depth int    // of a prefix, in blocks
 }
 
 // Ward keeps the evidence and the entries. It is safe for concurrent use, and costs one atomic read while it has neither.
@@ -76,10 +76,10 @@ func (w *Ward) Check(now time.Duration, p Prompt) (Action, Entry) {
 	w.expire(now)
 	salted := false
 	for _, e := range w.entries {
-		if e.Action == Refuse && e.hash == p.Fingerprint {
+		if e.Action == Refuse && e.Hash == p.Fingerprint {
 			return Refuse, e
 		}
-		salted = salted || e.Action == Salt && e.depth <= len(p.Blocks) && p.Blocks[e.depth-1].Hash == e.hash
+		salted = salted || e.Action == Salt && e.Depth <= len(p.Blocks) && p.Blocks[e.Depth-1].Hash == e.Hash
 	}
 	switch {
 	case slices.ContainsFunc(w.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].stage.starting() }):
@@ -98,13 +98,33 @@ func (w *Ward) Entries(now time.Duration) []Entry {
 	return slices.Clone(w.entries)
 }
 
-// Clear removes the entry with this id, or all if id is empty, and returns how many that were.
-func (w *Ward) Clear(id string) int {
+// Clear removes the entry with this id, or all if id is empty, and returns what it removed.
+func (w *Ward) Clear(id string) (cleared []Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	before := len(w.entries)
-	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool { return id == "" || e.ID == id })
-	return before - len(w.entries)
+	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool {
+		if id != "" && e.ID != id {
+			return false
+		}
+		cleared = append(cleared, e)
+		return true
+	})
+	return cleared
+}
+
+// Adopt takes an entry that another gateway has made, unless containment is off or the entry makes no sense.
+func (w *Ward) Adopt(e Entry) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.term > 0 && (e.Action == Refuse || e.Action == Salt && e.Depth > 0) {
+		w.add(e)
+	}
+}
+
+func (w *Ward) add(e Entry) {
+	w.entries = slices.DeleteFunc(w.entries, func(old Entry) bool { return old.ID == e.ID })
+	w.entries = append(w.entries[max(0, len(w.entries)+1-maxEntries):], e)
+	w.active.Store(true)
 }
 
 func (w *Ward) expire(now time.Duration) {
@@ -117,12 +137,11 @@ func (w *Ward) expire(now time.Duration) {
 
 // contain makes an entry of e, which explains these deaths.
 func (w *Ward) contain(now time.Duration, e Entry, deaths []*Death) Entry {
-	e.ID, e.Until = fmt.Sprintf("%s-%016x", e.Action, e.hash), now+w.term
+	e.ID, e.Until = fmt.Sprintf("%s-%016x", e.Action, e.Hash), now+w.term
 	for _, d := range deaths {
 		e.Replicas, d.explained, d.hits = append(e.Replicas, d.replica), true, nil
 		clear(d.suspects)
 	}
-	w.entries = slices.DeleteFunc(w.entries, func(old Entry) bool { return old.ID == e.ID })
-	w.entries = append(w.entries[max(0, len(w.entries)+1-maxEntries):], e)
+	w.add(e)
 	return e
 }

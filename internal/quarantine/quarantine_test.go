@@ -94,7 +94,7 @@ func TestLethalHitIsSaltedUntilCleared(t *testing.T) {
 	s.crash(starting("sppb", 3))
 	s.expect("sppc", Salt)
 	s.expect("sq", Allow)
-	if n := s.Clear(s.Entries(s.now)[0].ID); n != 1 {
+	if n := len(s.Clear(s.Entries(s.now)[0].ID)); n != 1 {
 		t.Errorf("%d entries were cleared", n)
 	}
 	s.expect("sppc", Allow)

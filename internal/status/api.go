@@ -18,9 +18,17 @@ type Status struct {
 	Routing     Routing    `json:"routing"`
 	Objectives  Objectives `json:"objectives"`
 	Quarantined int        `json:"quarantined"`
+	Cluster     *Cluster   `json:"cluster"`
 	LastMinute  Figures    `json:"last_minute"`
 	Pools       []Pool     `json:"pools"`
 	Replicas    []Replica  `json:"replicas"`
+}
+
+// Cluster says whether the gateway shares its state with others.
+type Cluster struct {
+	Sharing bool   `json:"sharing"`
+	Peers   int    `json:"peers"`
+	Reason  string `json:"reason,omitempty"` // why it is on its own
 }
 
 // Objectives is routing.slo.

@@ -17,6 +17,11 @@ func (s *Status) Text() string {
 	var t text
 	t.row(fmt.Sprintf("Policy %s; %s; %d queued; %d in quarantine; up %v.",
 		s.Routing.Policy, s.Routing.preference(), s.Routing.Queued, s.Quarantined, s.Time.Sub(s.Started).Round(time.Second)))
+	if c := s.Cluster; c != nil && c.Sharing {
+		t.row(fmt.Sprintf("Sharing through Valkey; other gateways: %d.", c.Peers))
+	} else if c != nil {
+		t.row("On its own, since Valkey cannot be used: " + c.Reason + ".")
+	}
 	m := s.LastMinute
 	t.row(fmt.Sprintf("Last minute: %.1f requests/s, %d failed or rejected, objectives met: %s.", m.Rate, m.Errors, percent(m.Met)))
 

@@ -11,7 +11,7 @@ export function about({ routing, time, started }) {
   return `Policy ${routing.policy} · ${preference} · up ${age(Date.parse(time) - Date.parse(started))}`;
 }
 
-export function headline({ last_minute: minute, objectives, replicas, routing, quarantined }) {
+export function headline({ last_minute: minute, objectives, replicas, routing, quarantined, cluster }) {
   const healthy = replicas.filter(replica => replica.state === "healthy").length;
   const down = replicas.filter(replica => replica.state === "down").length;
   const inFlight = replicas.reduce((sum, replica) => sum + replica.in_flight, 0);
@@ -24,6 +24,7 @@ export function headline({ last_minute: minute, objectives, replicas, routing, q
     ["In flight", count(inFlight), routing.queued > 0 ? "warn" : null, `${count(routing.queued)} more queued`],
     ["Healthy replicas", `${healthy} of ${replicas.length}`, healthy === 0 ? "bad" : down > 0 ? "warn" : null,
       quarantined > 0 ? `${count(quarantined)} in quarantine` : `${down} down, ${replicas.length - healthy - down} draining`],
+    ...(cluster ? [["Gateways", cluster.sharing ? count(cluster.peers + 1) : "alone", cluster.sharing ? null : "warn", cluster.reason ?? "sharing through Valkey"]] : []),
   ].map(([label, value, kind, note]) => el("div", { class: "card" }, figure(label, value, kind), el("small", {}, note)));
 }
 

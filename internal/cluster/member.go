@@ -1,0 +1,240 @@
+// Package cluster lets gateways act as one, through two streams in Valkey or Redis.
+//
+// Each gateway appends news of its own traffic, and replays everyone else's into its routing core, so all keep the same
+// ledgers and shadow caches. One that joins reads the streams from their start. No request waits for any of this.
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+const (
+	patience  = 2 * time.Second // for any answer of Valkey's
+	heartbeat = time.Second
+	silence   = 4 * heartbeat // after which a gateway is taken for gone
+	retry     = time.Second
+
+	// KeptOwners is how many responses can be followed up.
+	KeptOwners = 100_000
+)
+
+var errURL = errors.New("cluster.valkey has an option that is not valid")
+
+// Gateway is told what the others do. Its methods are called one at a time.
+type Gateway interface {
+	// Route lends the routing core.
+	Route(func(now time.Duration, router *routing.Router))
+	// Charge gives a tenant's requests on all other gateways, and the tokens that it has newly used there.
+	Charge(tenant string, requests int, tokens float64)
+	// Inherit gives the tokens that a tenant owed some time ago.
+	Inherit(tenant string, owed float64, ago time.Duration)
+	Own(Owner)
+	Mark(Mark)
+}
+
+// Options say which cluster to join.
+type Options struct {
+	URL, Name string
+	Dial      func(ctx context.Context, network, address string) (net.Conn, error)
+	Logger    *slog.Logger
+}
+
+// Status says whether a gateway is sharing.
+type Status struct {
+	Err   error // why it is on its own
+	Peers int
+}
+
+// Member is one gateway's part in a cluster. Its methods are safe for concurrent use, and none but Join and Leave waits.
+// Those of a nil Member do nothing.
+type Member struct {
+	Options
+	gateway Gateway
+	id      string
+	wake    chan struct{}
+	settled chan struct{} // closes when the first session has caught up or failed
+	settle  func()
+	leave   context.CancelFunc
+	left    chan struct{}
+
+	mu       sync.Mutex
+	status   Status
+	sending  bool // else news of traffic is dropped
+	outbox   news
+	owners   []Owner
+	tickets  uint64
+	busy     map[string]Usage // the tenants that have requests here
+	marks    marks
+	untold   map[markKey]Mark // heard, but not yet passed on to the gateway
+	announce bool             // the next news repeats the marks and the busy tenants
+	cursors  map[stream]*cursor
+}
+
+// New returns a Member that has yet to Join.
+func New(gateway Gateway, o Options) *Member {
+	m := &Member{
+		Options: o, gateway: gateway, id: rand.Text(), wake: make(chan struct{}, 1), settled: make(chan struct{}), left: make(chan struct{}),
+		status: Status{Err: errors.New("it has not caught up yet")}, busy: map[string]Usage{}, marks: marks{all: map[markKey]Mark{}},
+		untold: map[markKey]Mark{}, cursors: map[stream]*cursor{traffic: {}, owners: {}},
+	}
+	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	return m
+}
+
+// Join returns once the gateway knows what the others do, or Valkey has failed to say so in time. Leave must follow.
+func (m *Member) Join() {
+	if m == nil {
+		return
+	}
+	var ctx context.Context
+	ctx, m.leave = context.WithCancel(context.Background())
+	go m.run(ctx)
+	select {
+	case <-m.settled:
+	case <-time.After(silence):
+	}
+}
+
+// Leave sends the last news and disconnects.
+func (m *Member) Leave() {
+	if m != nil && m.leave != nil {
+		m.leave()
+		<-m.left
+	}
+}
+
+func (m *Member) run(ctx context.Context) {
+	defer close(m.left)
+	for n := 1; ; n++ {
+		err := m.session(ctx, n)
+		if ctx.Err() != nil {
+			return
+		}
+		err = m.masked(err)
+		if before := m.setStatus(Status{Err: err}); before.Err == nil || n == 1 {
+			m.Logger.Warn("Valkey cannot be used, so this gateway carries on alone", "error", err)
+		}
+		m.settle()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retry):
+		}
+	}
+}
+
+// masked hides the password, since a server may quote a command that it refuses.
+func (m *Member) masked(err error) error {
+	if u, malformed := url.Parse(m.URL); malformed == nil {
+		if password, _ := u.User.Password(); password != "" {
+			return errors.New(strings.ReplaceAll(err.Error(), password, "<hidden>"))
+		}
+	}
+	return err
+}
+
+func (m *Member) setStatus(s Status) (before Status) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before, m.status = m.status, s
+	return before
+}
+
+// Status must not be asked of a nil Member.
+func (m *Member) Status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status
+}
+
+// tell makes a change that the others are to hear of.
+func (m *Member) tell(change func()) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	change()
+	if !m.sending {
+		m.outbox = news{}
+	}
+	m.mu.Unlock()
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Placed tells of a request that goes to a replica, and returns its number for Progress and Ended.
+func (m *Member) Placed(replica string, t *routing.Ticket) (ticket uint64) {
+	m.tell(func() {
+		m.tickets++
+		ticket, m.outbox.Placed = m.tickets, append(m.outbox.Placed, placedOf(m.tickets, replica, t.Request()))
+	})
+	return ticket
+}
+
+// Progress tells how many events a request has had.
+func (m *Member) Progress(ticket uint64, events int) {
+	m.tell(func() { m.outbox.Progress = append(m.outbox.Progress, progress{ticket, uint64(events)}) })
+}
+
+// Ended tells how a request went.
+func (m *Member) Ended(ticket uint64, record *timing.Record) {
+	m.tell(func() { m.outbox.Ended = append(m.outbox.Ended, endedOf(ticket, record)) })
+}
+
+// Restarted tells gateways that join later that a replica has lost its cache.
+func (m *Member) Restarted(replica string) {
+	m.tell(func() { m.outbox.Restarted = append(m.outbox.Restarted, replica) })
+}
+
+// Used tells of a change in a tenant's use.
+func (m *Member) Used(tenant string, u Usage) {
+	m.tell(func() {
+		if m.busy[tenant] = (Usage{Requests: u.Requests}); u.Requests == 0 {
+			delete(m.busy, tenant)
+		}
+		if m.outbox.Tenants == nil {
+			m.outbox.Tenants = map[string]Usage{}
+		}
+		u.Tokens += m.outbox.Tenants[tenant].Tokens
+		m.outbox.Tenants[tenant] = u
+	})
+}
+
+// Own tells of a new response. Like a mark, it waits out an outage.
+func (m *Member) Own(o Owner) {
+	m.tell(func() { m.owners = append(m.owners[max(0, len(m.owners)+1-KeptOwners):], o) })
+}
+
+// Set turns marks on or off.
+func (m *Member) Set(marks ...Mark) {
+	m.tell(func() {
+		for _, mark := range marks {
+			m.marks.set(time.Now(), mark)
+			delete(m.untold, markKey{mark.Kind, mark.Name})
+		}
+		m.announce = true
+	})
+}
+
+// Lapse sets an end to a mark that is on and has none.
+func (m *Member) Lapse(kind Kind, name string, after time.Duration) {
+	m.tell(func() {
+		if mark := m.marks.all[markKey{kind, name}]; mark.On && mark.Until.IsZero() {
+			mark.Until, m.announce = time.Now().Add(after), true
+			m.marks.set(time.Now(), mark)
+		}
+	})
+}

@@ -1,0 +1,145 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+const (
+	format    = "v1" // of the streams' entries
+	field     = "json"
+	readBatch = 256
+
+	// Streams expire once no gateway writes to them.
+	keptIdle = 24 * time.Hour
+)
+
+// stream is one of a cluster's two logs in Valkey.
+type stream string
+
+const (
+	traffic stream = "traffic"
+	owners  stream = "owners"
+)
+
+// position is an entry's id: the server's time in milliseconds, and a serial number.
+type position struct{ millis, serial uint64 }
+
+func parsePosition(id string) (p position) {
+	millis, serial, _ := strings.Cut(id, "-")
+	p.millis, _ = strconv.ParseUint(millis, 10, 64)
+	p.serial, _ = strconv.ParseUint(serial, 10, 64)
+	return p
+}
+
+func (p position) String() string { return fmt.Sprintf("%d-%d", p.millis, p.serial) }
+
+func (p position) before(q position) bool {
+	return cmp.Or(cmp.Compare(p.millis, q.millis), cmp.Compare(p.serial, q.serial)) < 0
+}
+
+type entry struct {
+	position
+	data string
+}
+
+// store is a connection to Valkey. No call takes longer than patience.
+type store struct {
+	client valkey.Client
+	name   string
+}
+
+func connect(ctx context.Context, o *Options) (*store, error) {
+	settings, err := valkey.ParseURL(o.URL)
+	if err != nil {
+		return nil, errURL
+	}
+	settings.DisableCache, settings.DisableRetry, settings.DisableAutoPipelining, settings.PipelineMultiplex = true, true, true, -1
+	settings.ReadBufferEachConn, settings.WriteBufferEachConn, settings.RingScaleEachConn = 32<<10, 32<<10, 4
+	settings.Dialer.Timeout, settings.ConnWriteTimeout = patience, patience
+	settings.DialCtxFn = func(_ context.Context, address string, _ *net.Dialer, secure *tls.Config) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		conn, err := o.Dial(ctx, "tcp", address)
+		if err != nil || secure == nil {
+			return conn, err
+		}
+		return tls.Client(conn, secure), nil
+	}
+	client, err := valkey.NewClient(settings)
+	return &store{client, o.Name}, err
+}
+
+// key has the name in braces, so that a sharded Valkey keeps both streams together.
+func (s *store) key(of stream) string {
+	return "kvrouter:" + format + ":{" + s.name + "}:" + string(of)
+}
+
+func (s *store) do(ctx context.Context, command valkey.Completed) valkey.ValkeyResult {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return s.client.Do(ctx, command)
+}
+
+// add appends an entry, and lets the server drop those before oldest.
+func (s *store) add(ctx context.Context, to stream, data []byte, oldest position) (position, error) {
+	id, err := s.do(ctx, s.client.B().Xadd().Key(s.key(to)).Minid().Almost().Threshold(oldest.String()).
+		Id("*").FieldValue().FieldValue(field, valkey.BinaryString(data)).Build()).ToString()
+	return parsePosition(id), err
+}
+
+// renew puts off a stream's expiry.
+func (s *store) renew(ctx context.Context, of stream) error {
+	return s.do(ctx, s.client.B().Expire().Key(s.key(of)).Seconds(int64(keptIdle/time.Second)).Build()).Error()
+}
+
+// read returns some of the entries after each position, waiting a while if there is none.
+func (s *store) read(ctx context.Context, afterTraffic, afterOwners position) (map[stream][]entry, error) {
+	found, err := s.do(ctx, s.client.B().Xread().Count(readBatch).Block((patience/4).Milliseconds()).
+		Streams().Key(s.key(traffic), s.key(owners)).Id(afterTraffic.String(), afterOwners.String()).Build()).AsXRead()
+	if err != nil && !valkey.IsValkeyNil(err) {
+		return nil, err
+	}
+	entries := map[stream][]entry{}
+	for _, of := range [...]stream{traffic, owners} {
+		for _, e := range found[s.key(of)] {
+			entries[of] = append(entries[of], entry{parsePosition(e.ID), e.FieldValues[field]})
+		}
+	}
+	return entries, nil
+}
+
+// cursor is how far a stream has been read. Since every gateway reads all of it, each knows where to cut it to size.
+type cursor struct {
+	position
+	starts []position // of stretches of equal size, the oldest first
+	size   int        // of the last stretch
+}
+
+const (
+	keptBytes     = 32 << 20 // of each stream
+	stretches     = 32
+	entryOverhead = 32
+)
+
+func (c *cursor) pass(e entry) {
+	if c.position, c.size = e.position, c.size+len(e.data)+entryOverhead; c.size > keptBytes/stretches {
+		c.starts, c.size = append(c.starts[max(0, len(c.starts)-stretches):], e.position), 0
+	}
+}
+
+// oldest is the first entry worth keeping.
+func (c *cursor) oldest() position {
+	if len(c.starts) <= stretches {
+		return position{}
+	}
+	return c.starts[0]
+}
