@@ -40,8 +40,7 @@ func startStack(t *testing.T) *stack {
 
 	start(t, []string{"TRACES_ENDPOINT=" + sink.URL}, collector, "--config", "../otel-collector.yaml",
 		"--set", "receivers.otlp.protocols.grpc.endpoint="+s.otlpGRPC, "--set", "receivers.otlp.protocols.http.endpoint="+s.otlpHTTP,
-		"--set", "exporters.prometheus.endpoint="+s.exported, "--set", "exporters.prometheus.metric_expiration=5s",
-		"--set", "service.telemetry.metrics.level=none")
+		"--set", "exporters.prometheus.endpoint="+s.exported, "--set", "exporters.prometheus.metric_expiration=2s")
 	s.collected.start(t, "collector", s.exported)
 	s.scraped.start(t, "kvrouter", s.admin)
 	awaitPage(t, "http://"+s.exported+"/metrics")

@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/collector/otelcol"
 	"go.opentelemetry.io/collector/receiver"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
-	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
+	"go.opentelemetry.io/collector/service/telemetry"
 )
 
 func main() {
@@ -36,6 +36,7 @@ func factories() (otelcol.Factories, error) {
 	return otelcol.Factories{
 		Receivers: map[component.Type]receiver.Factory{otlp.Type(): otlp},
 		Exporters: map[component.Type]exporter.Factory{prometheus.Type(): prometheus, traces.Type(): traces},
-		Telemetry: otelconftelemetry.NewFactory(),
+		// It reports nothing on itself: the usual factory brings cloud detectors and a Kubernetes client to the build.
+		Telemetry: telemetry.NewFactory(func() component.Config { return &struct{}{} }),
 	}, nil
 }
