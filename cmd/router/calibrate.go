@@ -7,16 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/calibrate"
-	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/replay"
 	"github.com/kvrouter/kvrouter/internal/report"
 )
@@ -40,17 +36,21 @@ It sends long prompts to one replica of each kind for a few minutes. Both should
   router calibrate --config router.yaml --preset vllm-39106 --html fp8.html`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := newResultOutput(cmd, f.resultJSON)
+			if err := checkOutputs([]string{out.file, f.profile, f.html}, f.config); err != nil {
+				return usageError(err)
+			}
 			if err := f.check(cmd.Context()); err != nil {
 				return usageError(err)
 			}
-			return asUsage(f.run(cmd.Context(), cmd.OutOrStdout()))
+			return asUsage(f.run(cmd.Context(), out))
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.bf16.URL, "bf16", "", "the `URL` of a replica with a BF16 KV cache")
 	flags.StringVar(&f.fp8.URL, "fp8", "", "the `URL` of a replica with an FP8 KV cache")
-	flags.StringVar(&f.config, "config", "", "take the first replica of each kind from this gateway configuration `FILE`")
+	flags.StringVar(&f.config, "config", "", "take the first two replicas of one model from this gateway configuration `FILE`")
 	flags.StringVar(&f.model, "model", "", "the model (default: the first that each replica lists)")
 	flags.StringVar(&f.apiKey, "api-key", "", "the API key (default: the pool's, or $OPENAI_API_KEY)")
 	flags.IntVar(&f.MaxContext, "max-context", 0, fmt.Sprintf("the longest context to try (default %d, or the replicas' limit)", calibrate.DefaultContext))
@@ -58,18 +58,13 @@ It sends long prompts to one replica of each kind for a few minutes. Both should
 	flags.IntVar(&f.Concurrency, "max-concurrency", 8, "requests at once in the sweep under load; 1 leaves it out")
 	flags.IntVar(&f.Repeats, "repeats", 3, "times to run each case")
 	flags.StringVar(&f.Preset, "preset", "", "also run "+calibrate.PresetName+": 8 at once, 20k tokens in and 2k out, ±15%")
-	flags.StringVar(&f.resultJSON, "result-json", "", "save the result to this `FILE`")
+	flags.StringVar(&f.resultJSON, "result-json", "", resultJSONUsage)
 	flags.StringVar(&f.profile, "save-profile", "", "save a profile for router plan and router sim to this `FILE`")
 	flags.StringVar(&f.html, "html", "", "save a page with the curves to this `FILE`")
 	return command
 }
 
 func (f *calibrateFlags) check(ctx context.Context) error {
-	for _, name := range []string{f.resultJSON, f.profile, f.html} {
-		if err := checkOutput(name, f.config); err != nil {
-			return err
-		}
-	}
 	switch {
 	case f.config != "" && f.bf16.URL+f.fp8.URL != "":
 		return errors.New("give --config, or --bf16 and --fp8, but not both")
@@ -79,62 +74,72 @@ func (f *calibrateFlags) check(ctx context.Context) error {
 		}
 	case f.bf16.URL == "" || f.fp8.URL == "":
 		return errors.New("give both --bf16 and --fp8, or --config")
-	case f.bf16.URL == f.fp8.URL:
-		return errors.New("--bf16 and --fp8 must be two replicas")
 	}
 	for _, server := range []*replay.Server{&f.bf16, &f.fp8} {
-		server.Model = f.model
+		server.Model = cmp.Or(server.Model, f.model)
 		if server.APIKey = cmp.Or(f.apiKey, server.APIKey); f.config == "" {
 			server.APIKey = cmp.Or(server.APIKey, os.Getenv("OPENAI_API_KEY"))
 		}
-		if _, err := replay.ParseURL(server.URL); err != nil {
-			return err
-		}
+	}
+	bf16, bf16Err := replay.ParseURL(f.bf16.URL)
+	fp8, fp8Err := replay.ParseURL(f.fp8.URL)
+	if err := cmp.Or(bf16Err, fp8Err); err != nil {
+		return err
+	}
+	if bf16.String() == fp8.String() {
+		return errors.New("--bf16 and --fp8 must be two replicas")
 	}
 	return f.Validate()
 }
 
+// readConfig takes the first two replicas that serve one model in both precisions.
 func (f *calibrateFlags) readConfig(ctx context.Context) error {
 	settings, err := config.Load(f.config, config.Overrides{})
 	if err != nil {
 		return err
 	}
-	wanted := map[string]*replay.Server{string(config.BF16): &f.bf16, string(config.FP8): &f.fp8}
+	found := map[string]map[config.Precision]replay.Server{} // by model
 	for _, pool := range settings.Pools {
 		for _, backend := range pool.Backends {
 			server := replay.Server{URL: backend, APIKey: cmp.Or(f.apiKey, string(pool.APIKey))}
 			seen := calibrate.Look(ctx, server)
-			precision := cmp.Or(string(pool.Precision), seen.Cache.Precision)
-			serves := slices.ContainsFunc(seen.Models, func(m fleet.Model) bool { return f.model == "" || m.ID == f.model })
-			if slot := wanted[precision]; slot != nil && serves {
-				*slot = server
-				if delete(wanted, precision); len(wanted) == 0 {
+			precision := cmp.Or(pool.Precision, config.Precision(seen.Cache.Precision))
+			for _, model := range seen.Models {
+				if server.Model = model.ID; found[model.ID] == nil {
+					found[model.ID] = map[config.Precision]replay.Server{}
+				}
+				pair := found[model.ID]
+				if pair[precision].URL == "" {
+					pair[precision] = server
+				}
+				if f.bf16, f.fp8 = pair[config.BF16], pair[config.FP8]; f.bf16.URL != "" && f.fp8.URL != "" && cmp.Or(f.model, model.ID) == model.ID {
 					return nil
 				}
 			}
 		}
 	}
-	return fmt.Errorf("%s has no %s replica that answers, accepts the key and serves the model", f.config, strings.Join(slices.Sorted(maps.Keys(wanted)), " or "))
+	return fmt.Errorf("%s has no BF16 and FP8 replica that both answer, accept the key and serve %s: name two with --bf16 and --fp8",
+		f.config, cmp.Or(f.model, "one model"))
 }
 
-func (f *calibrateFlags) run(ctx context.Context, out io.Writer) error {
+func (f *calibrateFlags) run(ctx context.Context, out resultOutput) error {
 	step, finish := func() {}, func() {}
-	f.Progress = func(done, total int) {
-		if done > 0 {
-			step()
-			return
+	f.Step = func() { step() }
+	f.Begin = func(cases int, warnings []replay.Warning) {
+		for _, warning := range warnings {
+			fmt.Fprintln(out.text, warning)
 		}
-		fmt.Fprintf(out, "Measuring %d cases %d times on each replica.\n\n", total/f.Repeats, f.Repeats)
-		step, finish = progressBar(total, false)
+		fmt.Fprintf(out.text, "Measuring %d cases %d times on each replica.\n\n", cases, f.Repeats)
+		step, finish = progressBar(cases*f.Repeats, false)
 	}
 	result, err := calibrate.Run(ctx, f.bf16, f.fp8, f.Options)
 	if finish(); err != nil {
 		return err
 	}
-	printed := result.Page().Write(out, report.Text)
-	fmt.Fprint(out, result.Advice())
+	printed := result.Page().Write(out.text, report.Text)
+	fmt.Fprint(out.text, result.Advice())
 	return errors.Join(printed,
-		saveTo(f.resultJSON, func(w io.Writer) error { return json.NewEncoder(w).Encode(result) }),
+		out.save(func(w io.Writer) error { return json.NewEncoder(w).Encode(result) }),
 		saveTo(f.html, func(w io.Writer) error { return result.Page().Write(w, report.HTML) }),
 		saveTo(f.profile, func(w io.Writer) error {
 			model, err := result.Profile()

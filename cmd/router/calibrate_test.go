@@ -16,14 +16,22 @@ func TestCalibrateFindsItsReplicasInAConfiguration(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer fp8.Close()
-	first := fmt.Sprintf("pools:\n- {name: a, backends: [%q]}\n", bf16)
+	other, err := replica.Start("127.0.0.1:0", replica.Options{FP8: true, Model: sim.GPTOSS()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer other.Close()
+	first := fmt.Sprintf("pools:\n- {name: a, backends: [%q]}\n- {name: other, backends: [%q]}\n", bf16, other.URL())
 	for name, content := range map[string]string{"one.yaml": first, "two.yaml": first + fmt.Sprintf("- {name: b, api_key: key, backends: [%q]}\n", fp8.URL())} {
 		if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	expectRun(t, "calibrate --config one.yaml", exitUsage, "has no fp8 replica")
+	expectRun(t, "calibrate --config one.yaml", exitUsage, "has no BF16 and FP8 replica")
 	expectRun(t, "calibrate --bf16 "+bf16, exitUsage, "give both")
+	expectRun(t, "calibrate --bf16 "+bf16+" --fp8 "+bf16+"/v1", exitUsage, "two replicas")
+	expectRun(t, "calibrate --config two.yaml --html a --save-profile ./a", exitUsage, "two outputs")
+	expectRun(t, "calibrate --config two.yaml --html -", exitUsage, "only --result-json")
 	expectRun(t, "calibrate --config two.yaml --html nowhere/page.html", exitUsage, "cannot write")
 	expectRun(t, "calibrate --config two.yaml --max-context 1000 --output-len 8 --repeats 2 --result-json c.json --save-profile p.json", 0, "Break-even: ")
 	expectRun(t, "report c.json", 0, "880000")

@@ -3,23 +3,63 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
-	"strings"
+	"slices"
+	"time"
 
-	"github.com/kvrouter/kvrouter/internal/replay"
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
-// checkOutput fails if a file cannot be written or is one of the inputs. It changes nothing. An empty name is no file.
-func checkOutput(name string, inputs ...string) error {
-	if name == "" {
-		return nil
+// resultJSONUsage describes the flag that resultOutput stands for.
+const resultJSONUsage = "save the result to this `FILE`; - prints it, and moves the rest to standard error"
+
+// resultOutput is where a command's text and its result go.
+type resultOutput struct {
+	text   io.Writer
+	file   string    // may be empty
+	stdout io.Writer // if not nil, it takes the result in place of a file
+}
+
+func newResultOutput(cmd *cobra.Command, resultJSON string) resultOutput {
+	if resultJSON == "-" {
+		return resultOutput{text: cmd.ErrOrStderr(), stdout: cmd.OutOrStdout()}
 	}
+	return resultOutput{text: cmd.OutOrStdout(), file: resultJSON}
+}
+
+func (o resultOutput) save(write func(io.Writer) error) error {
+	if o.stdout != nil {
+		return write(o.stdout)
+	}
+	return saveTo(o.file, write)
+}
+
+// checkOutputs fails if a file cannot be written, is named twice or is one of the inputs. It changes nothing.
+// An empty name is no file.
+func checkOutputs(names []string, inputs ...string) error {
+	for i, name := range names {
+		switch {
+		case name == "":
+		case name == "-":
+			return errors.New("only --result-json takes - for standard output: give a file's name")
+		case slices.ContainsFunc(names[:i], func(other string) bool { return filepath.Clean(other) == filepath.Clean(name) }):
+			return fmt.Errorf("%s is given for two outputs", name)
+		default:
+			if err := checkOutput(name, inputs); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func checkOutput(name string, inputs []string) error {
 	existing, missing := os.Stat(name)
 	for _, input := range inputs {
 		if info, err := os.Stat(input); err == nil && missing == nil && os.SameFile(info, existing) {
@@ -64,33 +104,12 @@ func saveTo(name string, write func(io.Writer) error) error {
 	return writeOutput(name, data.Bytes(), false)
 }
 
-// marshalResult gives one line, so that appended results are JSON Lines.
-func marshalResult[T any](result T) ([]byte, error) {
-	data, err := json.Marshal(result)
-	return append(data, '\n'), err
-}
-
-// resultPath names the result file as vllm bench serve does. Without a result, it gives a name in the same folder.
-func (f *replayFlags) resultPath(r *replay.Result) string {
-	if !f.saveResult && !f.appendResult {
-		return f.resultJSON
+// progressBar draws on a terminal alone. A total of 0 is unknown.
+func progressBar(total int, quiet bool) (step, finish func()) {
+	if quiet || !term.IsTerminal(int(os.Stderr.Fd())) {
+		return func() {}, func() {}
 	}
-	name := "result.json"
-	if r != nil {
-		concurrency := ""
-		if r.Load.Concurrency > 0 {
-			concurrency = fmt.Sprint("-concurrency", r.Load.Concurrency)
-		}
-		rate := "inf"
-		if r.Load.Rate > 0 {
-			if rate = fmt.Sprint(r.Load.Rate); !strings.ContainsAny(rate, ".e") {
-				rate += ".0"
-			}
-		}
-		name = fmt.Sprintf("%s-%sqps%s-%s-%s.json", path.Base(cmp.Or(r.Label, r.Backend)), rate, concurrency, path.Base(r.Model), r.Date)
-	}
-	if filepath.IsAbs(f.resultName) {
-		return f.resultName
-	}
-	return filepath.Join(f.resultDir, cmp.Or(f.resultName, name))
+	bar := progressbar.NewOptions(cmp.Or(total, -1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())
+	return func() { _ = bar.Add(1) }, func() { _ = bar.Finish() }
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,10 +49,11 @@ The exit code is 3 if no result meets the objectives.`,
   router plan --dataset trace.jsonl --size --request-rate 20 --ttft 2s`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.resolve(cmd.Flags().Changed); err != nil {
+			out := newResultOutput(cmd, f.resultJSON)
+			if err := cmp.Or(f.resolve(cmd.Flags().Changed), checkOutputs([]string{out.file}, f.source.Name, f.profile)); err != nil {
 				return usageError(err)
 			}
-			return f.run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+			return f.run(cmd.Context(), out, cmd.ErrOrStderr())
 		},
 	}
 	flags := cmd.Flags()
@@ -73,7 +74,7 @@ The exit code is 3 if no result meets the objectives.`,
 	flags.DurationVar(&f.Routing.TTFT, "ttft", 5*time.Second, "objective for the time to the first token")
 	flags.DurationVar(&f.Routing.TPOT, "tpot", 50*time.Millisecond, "objective for the time per output token")
 	flags.Float64Var(&f.Attainment, "attainment", 0.9, "share of requests that must meet both objectives")
-	flags.StringVar(&f.resultJSON, "result-json", "", "also write the results to this `file`; - prints them in place of the table")
+	flags.StringVar(&f.resultJSON, "result-json", "", resultJSONUsage)
 	return cmd
 }
 
@@ -116,7 +117,7 @@ func (f *planFlags) resolve(given func(flag string) bool) (err error) {
 	return nil
 }
 
-func (f *planFlags) run(ctx context.Context, out, notes io.Writer) error {
+func (f *planFlags) run(ctx context.Context, out resultOutput, notes io.Writer) error {
 	rows, skipped, err := f.source.Load(ctx, f.BF16+f.FP8)
 	if err != nil {
 		return err
@@ -135,7 +136,7 @@ func (f *planFlags) run(ctx context.Context, out, notes io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := f.write(report, out); err != nil {
+	if err := errors.Join(report.WriteTable(out.text), out.save(report.WriteJSON)); err != nil {
 		return err
 	}
 	if !report.Reached() {
@@ -172,18 +173,4 @@ func (f *planFlags) answer(ctx context.Context, notes io.Writer) (*plan.Report, 
 		_ = bar.Add(1) // a bar that cannot be drawn is no reason to stop
 	}
 	return report, nil
-}
-
-func (f *planFlags) write(report *plan.Report, out io.Writer) error {
-	if f.resultJSON == "-" {
-		return report.WriteJSON(out)
-	}
-	if err := report.WriteTable(out); err != nil || f.resultJSON == "" {
-		return err
-	}
-	var data bytes.Buffer
-	if err := report.WriteJSON(&data); err != nil {
-		return err
-	}
-	return os.WriteFile(f.resultJSON, data.Bytes(), 0o644)
 }

@@ -8,15 +8,11 @@ import (
 	"io"
 	"math"
 	"os"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/replay"
-	"github.com/kvrouter/kvrouter/internal/report"
 )
 
 func replayCommand() *cobra.Command {
@@ -38,7 +34,7 @@ you ask, latency counts from when a request was due, and no flag or row is ignor
 		if err != nil {
 			return usageError(err)
 		}
-		return asUsage(p.run(cmd.Context(), cmd.OutOrStdout()))
+		return asUsage(p.run(cmd.Context(), newResultOutput(cmd, f.resultJSON)))
 	}
 	return command
 }
@@ -59,8 +55,9 @@ type replayPlan struct {
 	metadata map[string]string
 }
 
-func (p *replayPlan) run(ctx context.Context, out io.Writer) error {
-	if err := checkOutput(p.resultPath(nil), p.data.path); err != nil {
+func (p *replayPlan) run(ctx context.Context, output resultOutput) error {
+	out := output.text
+	if err := checkOutputs([]string{p.resultPath(output, nil)}, p.data.path); err != nil {
 		return usageError(err)
 	}
 	file, err := p.openData(ctx)
@@ -121,7 +118,7 @@ func (p *replayPlan) run(ctx context.Context, out io.Writer) error {
 	if ctx.Err() != nil {
 		err = nil // each result says that it was cut short
 	}
-	return cmp.Or(p.save(out, runs, maxRate), err, p.verdict(runs))
+	return cmp.Or(p.save(output, runs, maxRate), err, p.verdict(runs))
 }
 
 // search finds the highest rate at which enough requests meet the objectives.
@@ -155,41 +152,4 @@ func (p *replayPlan) verdict(runs []*replay.Result) error {
 		}
 	}
 	return nil
-}
-
-func (p *replayPlan) save(out io.Writer, runs []*replay.Result, maxRate *float64) error {
-	data, err := marshalResult(runs[0])
-	if p.findRate || len(p.loads) > 1 {
-		sweep := replay.NewSweep(runs)
-		sweep.MaxRate = maxRate
-		data, err = marshalResult(sweep)
-	}
-	if err != nil {
-		return err
-	}
-	if path := p.resultPath(runs[0]); path != "" {
-		if err := writeOutput(path, data, p.appendResult); err != nil {
-			return err
-		}
-		fmt.Fprintln(out, "Saved", path)
-	}
-	if len(runs) == 1 {
-		return nil
-	}
-	summary, err := report.ParseRuns("", data)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintln(out)
-	return report.Summary(summary).WriteText(out)
-}
-
-// progressBar draws on a terminal alone. A total of 0 is unknown.
-func progressBar(total int, quiet bool) (step, finish func()) {
-	if quiet || !term.IsTerminal(int(os.Stderr.Fd())) {
-		return func() {}, func() {}
-	}
-	bar := progressbar.NewOptions(cmp.Or(total, -1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionShowCount(),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())
-	return func() { _ = bar.Add(1) }, func() { _ = bar.Finish() }
 }

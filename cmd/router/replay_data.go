@@ -3,12 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -80,8 +82,21 @@ func (f *replayFlags) addDataFlags() {
 	for _, flag := range lengthFlags() {
 		f.Int(flag.name, flag.value, flag.kind+": "+flag.usage)
 	}
-	f.Float64("random-range-ratio", 0, "random: lengths vary by this share, up and down")
+	f.Func("random-range-ratio", "random: lengths vary by this `share`, up and down; or {\"input\": 0.3, \"output\": 0.5}", f.readSpread)
 	f.Float64("timed-trace-sec-multiplier", 0, "trace: seconds in a unit of its timestamps (default: 0.001 for Mooncake, or 1)")
+}
+
+func (f *replayFlags) readSpread(value string) error {
+	if share, err := strconv.ParseFloat(value, 64); err == nil {
+		f.spread = dataset.Spread{Input: share, Output: share}
+		return nil
+	}
+	var each struct{ Input, Output *float64 }
+	if json.Unmarshal([]byte(value), &each) != nil || each.Input == nil || each.Output == nil {
+		return errors.New(`want a number, or {"input": 0.3, "output": 0.5}`)
+	}
+	f.spread = dataset.Spread{Input: *each.Input, Output: *each.Output}
+	return nil
 }
 
 func dataNames() string {
@@ -261,9 +276,11 @@ func (p *replayPlan) source(file *dataset.File, limit int) (source dataset.Sourc
 	shape := dataset.Shape{Prefixes: 1, Prefix: length("prefix-len"), Input: length("input-len"), Output: length("output-len")}
 	switch name {
 	case "random":
-		shape.Spread, _ = p.GetFloat64("random-range-ratio")
+		shape.Spread = p.spread
 	case "sonnet":
-		shape.Input -= shape.Prefix
+		if shape.Input -= shape.Prefix; shape.Input < 1 {
+			return source, fmt.Errorf("sonnet's input length includes its prefix of %d tokens: raise it, or lower --sonnet-prefix-len", shape.Prefix)
+		}
 	case "prefix-repetition":
 		shape.Prefixes, shape.Input = length("num-prefixes"), length("suffix-len")
 		if !p.Changed("prefix-repetition-num-prefixes") {

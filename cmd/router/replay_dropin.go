@@ -60,7 +60,7 @@ func (l *wordLists) adopt(args []string) error {
 		use.words, args = append(use.words, args[use.after:]...), args[:use.after]
 	}
 	if len(args) > 0 {
-		return fmt.Errorf("unexpected argument %q: a data file goes after --dataset", args[0])
+		return fmt.Errorf("unexpected argument %q: a data file goes after --dataset, and a switch is turned off as in --ignore-eos=false", args[0])
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kvrouter/kvrouter/internal/dataset"
 	"github.com/kvrouter/kvrouter/internal/replay"
 )
 
@@ -32,6 +33,7 @@ type replayFlags struct {
 	dataset, dataName        string
 	dataPath, dataDir        string
 	options                  replay.Options
+	spread                   dataset.Spread
 	extraBody, templateArgs  string
 	rates, speeds            []float64
 	concurrencies            []int
@@ -82,7 +84,7 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 	f.Float64SliceVar(&f.speeds, "speed", nil, "keep the data's own timing, this many times as fast; a `list` sweeps")
 	f.BoolVar(&f.selfTimed, "self-timed", false, "keep the data's own timing (default for trace files)")
 	f.BoolVar(&f.notTimed, "no-self-timed", false, "send a trace as fast as the other limits allow")
-	f.DurationVar(&f.duration, "duration", 0, "start no request after this long; without --num-prompts, data repeats until then")
+	f.DurationVar(&f.duration, "duration", 0, "let no request fall due after this long; without --num-prompts, data repeats until then")
 	f.IntVar(&o.Warmups, "num-warmups", 0, "requests to send first, and not measure")
 	f.BoolVar(&o.WarmCache, "warm-cache", false, "send no cache_salt, so that earlier traffic can hit")
 	f.DurationVar(&o.Timeout, "request-timeout", time.Hour, "fail a request that takes longer")
@@ -98,7 +100,7 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 	f.StringVar(&f.templateArgs, "chat-template-kwargs", "", "a `JSON` object of arguments for the chat template")
 	f.StringVar(&o.RequestID, "request-id-prefix", "", "send X-Request-Id headers that start with this")
 
-	f.StringVar(&f.resultJSON, "result-json", "", "save the result to this `FILE`")
+	f.StringVar(&f.resultJSON, "result-json", "", resultJSONUsage)
 	f.BoolVar(&o.Detailed, "save-detailed", false, "add every request to the saved result")
 	f.BoolVar(&f.saveResult, "save-result", false, "save the result under the name that vllm bench serve would use")
 	f.BoolVar(&f.appendResult, "append-result", false, "as --save-result, but add a line to the file")
@@ -137,6 +139,8 @@ func (f *replayFlags) checkRanges() error {
 		{"num-prompts", "at least 1", f.options.Rows > 0},
 		{"turns", "at least 1", f.options.Turns > 0},
 		{"num-warmups", "at least 0", f.options.Warmups >= 0},
+		{"ready-check-timeout-sec", "at least 0", f.wait >= 0},
+		{"port", "from 1 to 65535", f.port > 0 && f.port < 1<<16},
 		{"request-rate", "above 0", positive(f.rates...)},
 		{"speed", "above 0, and finite", positive(f.speeds...) && !slices.Contains(f.speeds, math.Inf(1))},
 		{"burstiness", "above 0", positive(f.burstiness)},
@@ -250,7 +254,7 @@ func (f *replayFlags) readFields() error {
 			return errors.New("--chat-template-kwargs must be a JSON object")
 		}
 	}
-	if f.extraBody != "" && json.Unmarshal([]byte(f.extraBody), &extra) != nil {
+	if f.extraBody != "" && (json.Unmarshal([]byte(f.extraBody), &extra) != nil || extra == nil) {
 		return errors.New("--extra-body must be a JSON object")
 	}
 	for _, name := range []string{"model", "prompt", "messages", "max_tokens", "max_completion_tokens", "stream", "stream_options"} {

@@ -18,6 +18,8 @@ func benchFolder(t *testing.T) string {
 	for name, content := range map[string]string{
 		"prompts.jsonl": `{"prompt": "one", "output_tokens": 3}` + "\n" + `{"prompt": "two", "output_tokens": 4}`,
 		"broken.jsonl":  `{"prompt": "one"}` + "\n" + `{"prompt": 2}`,
+		"text.jsonl":    `{"prompt": "one", "max_tokens": 3}`,
+		"seconds.jsonl": `{"arrived_at": 0, "input_tokens": 5, "output_tokens": 2} {"arrived_at": 1.5, "input_tokens": 5, "output_tokens": 2}`,
 		"trace.csv":     "timestamp,input_length,output_length\n0,50,2\n0.01,60,3",
 		"before.json":   `{"completed": 99, "mean_ttft_ms": 10, "std_ttft_ms": 1}`,
 		"after.json":    `{"completed": 99, "mean_ttft_ms": 20, "std_ttft_ms": 1}`,
@@ -41,6 +43,7 @@ func expectRun(t *testing.T, line string, code int, want string) {
 	root := rootCommand()
 	root.SetArgs(strings.Fields(line))
 	root.SetOut(&out)
+	root.SetErr(&out)
 	got, err := 0, root.ExecuteContext(t.Context())
 	if exit, ok := errors.AsType[exitError](err); ok {
 		got = exit.code
@@ -71,6 +74,10 @@ func TestT9_AFlagThatCannotApplyIsAnError(t *testing.T) {
 		`--extra-body {"stream":false}`:                        "replay sets itself",
 		"--result-json nowhere/run.json":                       "cannot write",
 		"--dataset prompts.jsonl --result-json prompts.jsonl":  "would be overwritten",
+		"--dataset sonnet --input-len 100":                     "includes its prefix",
+		"--url http:/127.0.0.1:1":                              "must look like",
+		"--extra-body null":                                    "must be a JSON object",
+		`--random-range-ratio {"input":0.5}`:                   "want a number",
 		"prompts.jsonl --goodput ttft:5":                       "unexpected argument",
 	} {
 		expectRun(t, replay+flags, exitUsage, want)
@@ -89,6 +96,10 @@ func TestReplayTakesTheFlagsOfVLLM(t *testing.T) {
 		"--dataset prompts.jsonl --backend openai":                                                                 "no_chat_template",
 		"--dataset prompts.jsonl --num-prompts 3":                                                                  "1 of 3 prompts repeat",
 		"--dataset prompts.jsonl --num-prompts 3 --no-oversample":                                                  "the data has 2",
+		`--num-prompts 5 --input-len 20 --output-len 4 --random-range-ratio {"input":0,"output":0.9}`:              "min 20, median 20, p99 20, max 20 Output tokens: mean 4, min 1",
+		"--dataset text.jsonl":                                                            "/v1/completions, model",
+		"--dataset seconds.jsonl --speed 1000":                                            "2 rows in 1.5s",
+		"--dataset text.jsonl --result-json - --metadata version=0.3.3":                   `"metadata":{"version":"0.3.3"}`,
 		"--dataset trace.csv":                                                             "own timing at speed 1",
 		"--dataset-name burstgpt --dataset-path trace.csv":                                "Load: no rate limit",
 		"--dataset chat --num-prompts 3 --goodput ttft:60000 e2el:60000 --header A=b C=d": "objectives: 100.0%",
@@ -108,6 +119,8 @@ func TestReportReadsWhatTheOtherCommandsSave(t *testing.T) {
 	expectRun(t, "report sweep.json --format csv", 0, "sweep,2 at once,2,0")
 	expectRun(t, "report sweep.json --format html", 0, "Throughput against TTFT")
 	expectRun(t, "plan --dataset chat --num-prompts 20 --request-rate 1 --policy round-robin --result-json plan.json", 0, "round-robin")
+	expectRun(t, "plan --dataset trace.csv --result-json trace.csv", exitUsage, "would be overwritten")
+	expectRun(t, "plan --result-json nowhere/plan.json", exitUsage, "cannot write")
 	expectRun(t, "report plan.json --format markdown", 0, "| round-robin |")
 	expectRun(t, "report --baseline before.json after.json", exitMissed, "regression in Mean TTFT")
 	expectRun(t, "report --baseline after.json before.json", 0, "better")

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvrouter/kvrouter/internal/calibrate"
+	"github.com/kvrouter/kvrouter/internal/plan"
 	"github.com/kvrouter/kvrouter/internal/report"
 )
 
@@ -45,7 +46,7 @@ With --baseline, the exit code is 3 if a figure has regressed.`,
 			case !(f.tolerance >= 0):
 				return usageError(errors.New("--tolerance must be at least 0"))
 			}
-			if err := checkOutput(f.html, slices.Concat(files, f.baseline)...); err != nil {
+			if err := checkOutputs([]string{f.html}, slices.Concat(files, f.baseline)...); err != nil {
 				return usageError(err)
 			}
 			return f.run(cmd.InOrStdin(), cmd.OutOrStdout(), files)
@@ -133,16 +134,16 @@ func (s *savedResults) read(in io.Reader, path, name string) error {
 }
 
 func (s *savedResults) add(document []byte, name string) error {
-	var identity struct{ Kind, Question string }
-	_ = json.Unmarshal(document, &identity) // ParseRuns explains a document that has neither
-	switch {
-	case identity.Kind == calibrate.Kind:
+	var identity struct{ Kind string }
+	_ = json.Unmarshal(document, &identity) // ParseRuns explains a document that has none
+	switch identity.Kind {
+	case calibrate.Kind:
 		result, err := calibrate.Parse(document)
 		if err == nil {
 			s.pages = append(s.pages, result.Page())
 		}
 		return err
-	case identity.Question != "":
+	case plan.Kind:
 		page, err := planPage(document)
 		s.pages = append(s.pages, page)
 		return err

@@ -11,11 +11,10 @@ import (
 // planPage shows a result file of router plan.
 func planPage(document []byte) (report.Page, error) {
 	var r plan.Report
-	if err := json.Unmarshal(document, &r); err != nil {
+	if err := json.Unmarshal(document, &r); r.Version != plan.Version {
+		return report.Page{}, fmt.Errorf("its version is %d, and this program reads version %d", r.Version, plan.Version)
+	} else if err != nil {
 		return report.Page{}, err
-	}
-	if r.Version != 1 {
-		return report.Page{}, fmt.Errorf("its version is %d, and this program reads version 1", r.Version)
 	}
 	table := report.Table{
 		Title:   fmt.Sprintf("Simulated: %s on %s", r.Dataset, r.Profile),
@@ -28,7 +27,8 @@ func planPage(document []byte) (report.Page, error) {
 			row = append(row, report.Number(figure))
 		}
 		table.Rows = append(table.Rows, row)
-		chart.Series = append(chart.Series, report.Series{Name: x.Policy, Points: []report.Point{{X: x.Goodput, Y: x.MeanTTFT}}, Dots: true})
+		name := fmt.Sprintf("%s, %d BF16 and %d FP8", x.Policy, x.BF16, x.FP8)
+		chart.Series = append(chart.Series, report.Series{Name: name, Points: []report.Point{{X: x.Goodput, Y: x.MeanTTFT}}, Dots: true})
 	}
 	objective := fmt.Sprintf("Objective: %.4g%% of requests within TTFT %g ms and TPOT %g ms.", 100*r.Attainment, r.TTFT, r.TPOT)
 	return report.Page{Title: "Plan", Tables: []report.Table{table}, Notes: []string{objective}, Charts: []report.Chart{chart}}, nil

@@ -25,7 +25,8 @@ type Options struct {
 	Repeats      int
 	Preset       string // empty, or PresetName
 
-	Progress func(done, total int) // may be nil
+	Begin func(cases int, warnings []replay.Warning) // if not nil, it is called before the first request
+	Step  func()                                     // if not nil, it is called after each repeat of each case
 }
 
 const (
@@ -76,9 +77,14 @@ func Run(ctx context.Context, bf16, fp8 replay.Server, o Options) (*Result, erro
 	if err := r.planCases(o); err != nil {
 		return nil, err
 	}
+	if o.Begin != nil {
+		o.Begin(len(r.Cases), r.Warnings)
+	}
 	err := r.measure(ctx, clients, o)
-	if err != nil && (ctx.Err() == nil || r.Repeats < 2) {
+	if err != nil && ctx.Err() == nil {
 		return nil, err
+	} else if r.Repeats < 2 {
+		return nil, errors.New("stopped before the second repeat ended, so there is no result")
 	}
 	r.warn(err != nil, "interrupted", "stopped early, after %d repeats", r.Repeats)
 	r.analyse()
@@ -164,9 +170,6 @@ func (r *Result) measure(ctx context.Context, clients [2]*replay.Client, o Optio
 	for r.Repeats < o.Repeats {
 		trials := make([][2]Figures, len(r.Cases))
 		for i, c := range r.Cases {
-			if o.Progress != nil {
-				o.Progress(r.Repeats*len(r.Cases)+i, o.Repeats*len(r.Cases))
-			}
 			seed := rand.Uint64() // fresh text, so no cache has seen it
 			for turn := range clients {
 				side := (turn + i + r.Repeats) % 2
@@ -175,6 +178,9 @@ func (r *Result) measure(ctx context.Context, clients [2]*replay.Client, o Optio
 					return err
 				}
 				trials[i][side] = figures
+			}
+			if o.Step != nil {
+				o.Step()
 			}
 		}
 		for i, pair := range trials {
@@ -186,7 +192,8 @@ func (r *Result) measure(ctx context.Context, clients [2]*replay.Client, o Optio
 }
 
 func (r *Result) trial(ctx context.Context, client *replay.Client, c Case, seed uint64) (Figures, error) {
-	source, err := dataset.Shape{Input: c.Input, Output: c.Output, Spread: c.Spread}.Generate("calibration", c.Requests, seed)
+	shape := dataset.Shape{Input: c.Input, Output: c.Output, Spread: dataset.Spread{Input: c.Spread, Output: c.Spread}}
+	source, err := shape.Generate("calibration", c.Requests, seed)
 	if err != nil {
 		return Figures{}, err
 	}

@@ -164,7 +164,7 @@ func (r *Result) Page() report.Page {
 	}
 	page := report.Page{Title: "FP8 against BF16: " + r.BF16.Model, Tables: []report.Table{measured, fitted}, Notes: []string{r.Verdict()}, Charts: r.charts()}
 	for _, w := range r.Warnings {
-		page.Notes = append(page.Notes, fmt.Sprintf("Warning (%s): %s", w.Code, w.Message))
+		page.Notes = append(page.Notes, w.String())
 	}
 	return page
 }

@@ -105,6 +105,7 @@ func (f *File) detect(first record, options TraceOptions) error {
 
 // likelyUnit knows a Unix time by its size. Other numbers are milliseconds in Mooncake's format, and otherwise seconds.
 func likelyUnit(first record, blockSize int) time.Duration {
+	mooncake := first.raw != nil && first.names("timestamp") && first.names("inputlength") && blockSize == mooncakeBlock
 	first.fields = maps.Clone(first.fields)
 	stamp, _ := strconv.ParseFloat(unquote(first.take(arrivalNames...)), 64)
 	for unit := time.Second; unit > 0; unit /= 1000 {
@@ -112,7 +113,7 @@ func likelyUnit(first record, blockSize int) time.Duration {
 			return unit
 		}
 	}
-	if first.raw != nil && blockSize == mooncakeBlock {
+	if mooncake {
 		return time.Millisecond
 	}
 	return time.Second

@@ -52,8 +52,11 @@ func Workload(name string, requests, limit int, seed uint64) (Source, error) {
 type Shape struct {
 	Prefixes, Prefix int // how many different prefixes there are, and their length
 	Input, Output    int
-	Spread           float64 // Input and Output vary uniformly by this share, up and down
+	Spread           Spread
 }
+
+// Spread is the share by which each length varies, uniformly, up and down.
+type Spread struct{ Input, Output float64 }
 
 // Generate makes n rows. The prefixes are used equally often, in random order.
 func (s Shape) Generate(name string, n int, seed uint64) (Source, error) {
@@ -61,20 +64,20 @@ func (s Shape) Generate(name string, n int, seed uint64) (Source, error) {
 	case s.Prefix < 0 || s.Input < 1 || s.Output < 1 || max(s.Prefix, s.Input, s.Output) > maxTokens:
 		return Source{}, fmt.Errorf("%s: a prefix of %d, %d more tokens in and %d out: the last two must be from 1 to %d, and the prefix at least 0",
 			name, s.Prefix, s.Input, s.Output, maxTokens)
-	case !(s.Spread >= 0 && s.Spread < 1):
-		return Source{}, fmt.Errorf("%s: the range ratio must be at least 0 and below 1, not %v", name, s.Spread)
+	case !(min(s.Spread.Input, s.Spread.Output) >= 0 && max(s.Spread.Input, s.Spread.Output) < 1):
+		return Source{}, fmt.Errorf("%s: the range ratio must be at least 0 and below 1", name)
 	case s.Prefix > 0 && (s.Prefixes < 1 || s.Prefixes > n):
 		return Source{}, fmt.Errorf("%s: %d prompts can have 1 to %[2]d prefixes, not %d", name, n, s.Prefixes)
 	}
 	return Source{Name: name, Format: Generated, Items: func(yield func(Item, error) bool) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		vary := func(n int) int {
-			low, high := int(float64(n)*(1-s.Spread)), int(math.Ceil(float64(n)*(1+s.Spread)))
+		vary := func(n int, spread float64) int {
+			low, high := int(float64(n)*(1-spread)), int(math.Ceil(float64(n)*(1+spread)))
 			return max(1, low+random.IntN(high-low+1))
 		}
 		var order []int
 		for i := range n {
-			row := workload.Row{Prompt: s.Prefix + vary(s.Input), Output: vary(s.Output)}
+			row := workload.Row{Prompt: s.Prefix + vary(s.Input, s.Spread.Input), Output: vary(s.Output, s.Spread.Output)}
 			if s.Prefix > 0 {
 				if i%s.Prefixes == 0 {
 					order = random.Perm(s.Prefixes)

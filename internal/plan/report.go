@@ -21,10 +21,15 @@ const (
 	AskSize     Question = "size"     // the smallest fleets for one rate
 )
 
-const reportVersion = 1
+// The result file's identity.
+const (
+	Kind    = "plan"
+	Version = 1
+)
 
 // Report is a plan's answer, and the format of its result file.
 type Report struct {
+	Kind       string   `json:"kind"`
 	Version    int      `json:"version"`
 	Question   Question `json:"question"`
 	Dataset    string   `json:"dataset"`
@@ -40,7 +45,7 @@ type Report struct {
 // NewReport returns a report without results.
 func NewReport(q Question, dataset string, s *Scenario) *Report {
 	return &Report{
-		Version: reportVersion, Question: q, Dataset: dataset, Rows: len(s.Rows), OwnRate: s.OwnRate(), Profile: s.Model.Name,
+		Kind: Kind, Version: Version, Question: q, Dataset: dataset, Rows: len(s.Rows), OwnRate: s.OwnRate(), Profile: s.Model.Name,
 		TTFT: s.Routing.TTFT.Seconds() * 1000, TPOT: s.Routing.TPOT.Seconds() * 1000, Attainment: s.Attainment, Results: []Result{},
 	}
 }

@@ -111,8 +111,8 @@ func (e UsageError) Error() string { return string(e) }
 
 func (b *Bench) survey(ctx context.Context) error {
 	d, skipped, seen := &b.Data, map[string]int{}, map[uint64]bool{}
-	var renamed, untemplated int
-	wanted := b.options.Rows
+	var renamed, untemplated, elsewhere int
+	wanted, route := b.options.Rows, b.path
 	if d.Format == dataset.ShareGPT {
 		wanted = cmp.Or(wanted, shareGPTRows)
 	}
@@ -137,7 +137,13 @@ func (b *Bench) survey(ctx context.Context) error {
 		case r.Turns != nil && !isChat(b.path) && !b.options.RawPrompts:
 			untemplated++
 		}
+		if path := b.pathOf(item); path != b.path {
+			route, elsewhere = path, elsewhere+1
+		}
 		d.add(r, b.options, seen)
+	}
+	if elsewhere == d.Rows { // whole requests choose their own route
+		b.path = route
 	}
 	for _, reason := range slices.Sorted(maps.Keys(skipped)) {
 		d.Skipped += skipped[reason]

@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -19,7 +20,7 @@ type Load struct {
 	Burstiness  float64       // the shape of the gaps at that rate: 1 or 0 is Poisson, less is burstier, +Inf is even
 	Speed       float64       // above 0, rows keep their own arrival times, this many times as fast
 	Concurrency int           // conversations at once; 0 for no limit
-	Duration    time.Duration // nothing starts after it; unless Options.Rows is set, the data repeats until then
+	Duration    time.Duration // nothing falls due after it; unless Options.Rows is set, the data repeats until then
 }
 
 func (l Load) scheduled() bool { return l.Rate > 0 || l.Speed > 0 }
@@ -79,6 +80,13 @@ func seconds(s float64) time.Duration { return time.Duration(min(s, 1e9) * float
 
 // Objectives are the bounds that a good request meets. A zero one is none.
 type Objectives struct{ TTFT, TPOT, E2EL time.Duration }
+
+// byName gives the bounds that are set, in milliseconds.
+func (o Objectives) byName() map[string]float64 {
+	bounds := map[string]float64{"ttft": ms(o.TTFT), "tpot": ms(o.TPOT), "e2el": ms(o.E2EL)}
+	maps.DeleteFunc(bounds, func(_ string, bound float64) bool { return bound == 0 })
+	return bounds
+}
 
 func (o Objectives) met(r timing.Record) bool {
 	if r.Events == 0 { // an answer without text has no TTFT, but its user waited all the same

@@ -8,7 +8,7 @@ import (
 // export hands a reply that has been tallied to the gateway's instruments.
 func (r *run) export(sent request, got reply) {
 	labels := metrics.Labels{Operation: metrics.Chat, Model: r.client.Model, Length: metrics.LengthOf(got.PromptTokens)}
-	if sent.path == TextPath {
+	if !isChat(sent.path) {
 		labels.Operation = metrics.TextCompletion
 	}
 	if r.tally.follows(got.pool) {

@@ -74,7 +74,7 @@ func (r *Result) Print(w io.Writer, metrics []string) error {
 		return err
 	}
 	for _, warning := range r.Warnings {
-		fmt.Fprintf(&text, "Warning (%s): %s\n", warning.Code, warning.Message)
+		fmt.Fprintln(&text, warning)
 	}
 	_, err := io.WriteString(w, text.String())
 	return err

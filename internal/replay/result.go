@@ -15,30 +15,26 @@ import (
 // Version is that of the result file's format.
 const Version = 1
 
-// A client is too slow to trust when its 95th percentile of lag, or its worst, passes these.
-const (
-	usualLagLimit = 50 * time.Millisecond
-	worstLagLimit = 250 * time.Millisecond
-)
-
 // Result is one run. Its JSON has the keys of vllm bench serve, and more.
 type Result struct {
-	Kind           string            `json:"kind"`
-	Version        int               `json:"version"`
-	Date           string            `json:"date"`
-	Label          string            `json:"label"`
-	Metadata       map[string]string `json:"-"` // saved as keys of their own
-	Backend        string            `json:"backend"`
-	EndpointType   string            `json:"endpoint_type"`
-	Model          string            `json:"model_id"`
-	Tokenizer      string            `json:"tokenizer_id"`
-	Data           Data              `json:"dataset"`
-	Load           Load              `json:"-"`
-	NumPrompts     int               `json:"num_prompts"`
-	Rate           number            `json:"request_rate"`
-	Burstiness     number            `json:"burstiness"`
-	Speed          float64           `json:"speed,omitempty"`
-	MaxConcurrency *int              `json:"max_concurrency"`
+	Kind           string             `json:"kind"`
+	Version        int                `json:"version"`
+	Date           string             `json:"date"`
+	Label          string             `json:"label"`
+	Metadata       map[string]string  `json:"metadata,omitempty"` // also saved as keys of their own, where those are free
+	Backend        string             `json:"backend"`
+	EndpointType   string             `json:"endpoint_type"`
+	Model          string             `json:"model_id"`
+	Tokenizer      string             `json:"tokenizer_id"`
+	Data           Data               `json:"dataset"`
+	Load           Load               `json:"-"`
+	NumPrompts     int                `json:"num_prompts"`
+	Rate           number             `json:"request_rate"`
+	Burstiness     number             `json:"burstiness"`
+	Speed          float64            `json:"speed"` // 0 unless the data kept its own timing
+	MaxConcurrency *int               `json:"max_concurrency"`
+	Seed           uint64             `json:"seed"`
+	Objectives     map[string]float64 `json:"objectives_ms"`
 
 	Duration          float64  `json:"duration"`
 	Completed         int      `json:"completed"`
@@ -104,19 +100,6 @@ type Request struct {
 	Text string          `json:"-"`
 }
 
-// Warning is a reason to read a result with care.
-type Warning struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-}
-
-func warn(warnings []Warning, when bool, code, format string, args ...any) []Warning {
-	if !when {
-		return warnings
-	}
-	return append(warnings, Warning{code, fmt.Sprintf(format, args...)})
-}
-
 // number is saved as "inf" when it is infinite.
 type number float64
 
@@ -138,13 +121,14 @@ func (r *run) result(elapsed time.Duration, interrupted bool) *Result {
 		Kind: "replay", Version: Version, Date: t.start.Format("20060102-150405"), Backend: backend, EndpointType: backend,
 		Model: r.client.Model, Tokenizer: r.client.Model, Data: r.Data, Load: r.load, NumPrompts: t.rows,
 		Rate: number(cmp.Or(r.load.Rate, math.Inf(1))), Burstiness: number(cmp.Or(r.load.Burstiness, 1)), Speed: r.load.Speed,
+		Seed: r.options.Seed, Objectives: r.options.Goodput.byName(),
 		Duration: elapsed.Seconds(), Completed: t.completed, Failed: t.failed, Cancelled: t.cancelled, Repeated: t.repeated,
 		InputTokens: t.input, OutputTokens: t.output, CachedTokens: t.cached, CacheHitRate: t.hitRate(),
 		TokensPerChunk:    float64(t.output) / float64(max(1, t.chunks)),
 		RequestThroughput: perSecond(t.completed), OutputThroughput: perSecond(t.output), TotalThroughput: perSecond(t.input + t.output),
 		PeakConcurrency: t.peak, MaxLag: t.lag.most, Percentiles: percentiles,
 		Latency: map[string]Stats{}, Quantiles: map[string][]float64{}, Pools: []Pool{},
-		Warnings: r.flags(interrupted), Sample: t.sample.kept, Requests: t.requests,
+		Warnings: r.flags(interrupted), Sample: append([]Request{}, t.sample.kept...), Requests: t.requests,
 	}
 	if r.load.Concurrency > 0 {
 		result.MaxConcurrency = new(r.load.Concurrency)
@@ -174,25 +158,6 @@ func (r *run) result(elapsed time.Duration, interrupted bool) *Result {
 	}
 	slices.SortFunc(result.Requests, func(a, b Request) int { return cmp.Or(a.Conversation-b.Conversation, a.Turn-b.Turn) })
 	return result
-}
-
-// flags lists all that makes a run's figures less than they seem.
-func (r *run) flags(interrupted bool) []Warning {
-	t, usualLag := r.tally, r.tally.lag.percentiles(95)[0]
-	w := append([]Warning{}, r.warnings...)
-	w = warn(w, interrupted, "interrupted", "the run was stopped early, and %d requests in flight are left out", t.cancelled)
-	w = warn(w, t.failed > t.inStream, "request_failed", "%d requests failed, and are left out of the latencies; the first: %s", t.failed-t.inStream, t.firstError)
-	w = warn(w, t.inStream > 0, "stream_error", "%d requests failed after status 200, and are left out of the latencies; the first: %s", t.inStream, t.firstInStream)
-	w = warn(w, usualLag > ms(usualLagLimit) || t.lag.most > ms(worstLagLimit), "client_lag",
-		"this client ran late by up to %.0f ms (p95 %.0f ms), and the latencies include that: give it more CPU or less load", t.lag.most, usualLag)
-	w = warn(w, t.queued > 0, "client_queue", "%d requests waited for the concurrency limit, up to %.0f ms; their latencies include the wait", t.queued, t.wait.most)
-	w = warn(w, t.short > 0, "short_output", "%d of %d answers were shorter than asked, with %d tokens of %d: the model stopped (see --ignore-eos) or its context was full",
-		t.short, t.completed, t.shortGot, t.shortAsked)
-	w = warn(w, t.repeated > 0, "prompts_repeated", "%d of %d prompts repeat an earlier one", t.repeated, t.rows)
-	w = warn(w, r.options.Rows > r.planned, "few_rows", "%d prompts were asked for, but the data has %d", r.options.Rows, r.planned)
-	w = warn(w, t.offLength > 0, "length_mismatch", "%d generated prompts missed their length by over 2%%", t.offLength)
-	w = warn(w, t.noUsage > 0, "no_usage", "%d replies had no usage: their input is not counted, and their chunks stand in for tokens", t.noUsage)
-	return warn(w, r.options.WarmCache, "warm_cache", "no cache_salt was sent, so earlier traffic may have warmed the cache")
 }
 
 // MarshalJSON adds the keys whose names vary, and the lists of vllm bench serve --save-detailed.

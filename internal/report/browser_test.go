@@ -4,33 +4,16 @@ package report
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
-)
 
-// browser starts Chromium or Chrome, from $CHROMIUM or else from PATH.
-func browser(t *testing.T) context.Context {
-	t.Helper()
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(time.Minute))
-	if path := os.Getenv("CHROMIUM"); path != "" {
-		options = append(options, chromedp.ExecPath(path))
-	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(t.Context()), 2*time.Minute)
-	ctx, release := chromedp.NewExecAllocator(ctx, options...)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	t.Cleanup(func() { closeTab(); release(); stop() })
-	return ctx
-}
+	"github.com/kvrouter/kvrouter/internal/browsertest"
+)
 
 type drawing struct {
 	Dark, LegendsMatch, Overflows bool
@@ -71,11 +54,9 @@ func TestThePageInABrowser(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, html) }))
 	defer server.Close()
 
-	ctx := browser(t)
+	ctx := browsertest.Open(t)
 	for scheme, width := range map[string]int64{"light": 1280, "dark": 390} {
-		theme := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
-		_, err := chromedp.Call(ctx, emulation.SetEmulatedMedia, theme)
-		if err = cmp.Or(err, chromedp.Do(ctx, chromedp.EmulateViewport(width, 900), chromedp.Navigate(server.URL))); err != nil {
+		if err := cmp.Or(browsertest.Emulate(ctx, scheme, width), chromedp.Do(ctx, chromedp.Navigate(server.URL))); err != nil {
 			t.Fatal(err)
 		}
 		got, err := chromedp.Run(ctx, chromedp.Evaluate[drawing](inspect))

@@ -55,6 +55,11 @@ func Compare(baseline, runs []Run, tolerance float64) (Comparison, error) {
 			c.add(m, load, measure(before[load], m.key), measure(after[load], m.key), tolerance)
 		}
 	}
+	for _, load := range slices.Sorted(maps.Keys(before)) {
+		if after[load] == nil {
+			c.Notes = append(c.Notes, fmt.Sprintf("Only the baseline has a run at %s.", load))
+		}
+	}
 	if c.Table.Rows == nil {
 		return c, errors.New("no run has a baseline at its load")
 	}
@@ -80,6 +85,8 @@ func (c *Comparison) noteDifferences(a, b Run) {
 	}
 	note(a.Model != b.Model, "model")
 	note(a.Dataset.Name != b.Dataset.Name && a.Dataset.Name != "" && b.Dataset.Name != "", "data")
+	note(len(a.Objectives) > 0 && len(b.Objectives) > 0 && !maps.Equal(a.Objectives, b.Objectives), "objectives")
+	note(math.Abs(a.Figure("burstiness")-b.Figure("burstiness")) > 0, "burstiness")
 	for _, side := range []string{"input", "output"} {
 		mean := func(r Run) float64 { return r.Figure("total_"+side+"_tokens") / r.Figure("completed") }
 		note(math.Abs(mean(a)/mean(b)-1) > 0.05, "mean "+side+" length, by over 5%")
@@ -142,8 +149,6 @@ func (r Run) estimate(key string) estimate {
 		all := n + e.value
 		e.value = 100 * e.value / all
 		e.variance, e.freedom = e.value*(100-e.value)/all, max(1, all-1)
-	case n == 0 && strings.HasSuffix(key, "_ms"):
-		e.value = math.NaN()
 	case n < 2:
 	case statistic == "mean": // a request's gaps are not independent, so ITL too counts requests
 		e.variance = math.Pow(r.Figure("std_"+latency+"_ms"), 2) / (n - 1)

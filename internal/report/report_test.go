@@ -113,6 +113,23 @@ func TestSweepsAreComparedLoadByLoad(t *testing.T) {
 	}
 }
 
+func TestWhatWasNotMeasuredIsNoFigure(t *testing.T) {
+	runs := mustParse(t, `{"completed": 3, "mean_ttft_ms": 5, "mean_tpot_ms": 0, "speed": "2", "attainment": "1"}`)
+	if got, want := written(t, RunsPage(runs), CSV), "Run,Load,OK,Mean TTFT ms\nrun,unlimited,3,5\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAComparisonSaysWhatIsNotAlike(t *testing.T) {
+	const run = `{"completed":9,"failed":0,"request_rate":%d,"burstiness":%[2]d,"objectives_ms":{"ttft":%[2]d}}`
+	c, err := Compare(mustParse(t, fmt.Sprintf(run, 1, 1)+fmt.Sprintf(run, 2, 1)), mustParse(t, fmt.Sprintf(run, 1, 2)), 0.05)
+	for _, want := range []string{"their objectives", "their burstiness", "Only the baseline has a run at 2/s"} {
+		if !strings.Contains(fmt.Sprint(c.Notes), want) {
+			t.Errorf("no %q in %q (%v)", want, c.Notes, err)
+		}
+	}
+}
+
 func FuzzResultFiles(f *testing.F) {
 	f.Add(vllmRun)
 	f.Add(`{"kind":"sweep","version":1,"runs":[{"completed":2,"mean_ttft_ms":1,"std_ttft_ms":0,"quantiles_ms":{"ttft":[1]}}]}`)

@@ -13,29 +13,29 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/kvrouter/kvrouter/internal/replay"
+	"github.com/kvrouter/kvrouter/internal/textfile"
 )
 
-// maxFile bounds a result file, which is read whole.
-const maxFile = 1 << 30
+// maxFileMiB bounds a result file, which is read whole.
+const maxFileMiB = 1024
 
 // Run is a saved run of router replay or of vllm bench serve.
 type Run struct {
-	Name    string
+	Name    string `json:"-"`
 	Label   string `json:"label"`
 	Model   string `json:"model_id"`
 	Dataset struct {
 		Name string `json:"name"`
 	} `json:"dataset"`
-	Warnings  []replay.Warning     `json:"warnings"`
-	Quantiles map[string][]float64 `json:"quantiles_ms"`
-	Sample    []replay.Request     `json:"sample"`
+	Objectives map[string]float64   `json:"objectives_ms"`
+	Warnings   []replay.Warning     `json:"warnings"`
+	Quantiles  map[string][]float64 `json:"quantiles_ms"`
+	Sample     []replay.Request     `json:"sample"`
 
 	figures map[string]float64
 	swept   bool
+	maxRate float64 // what the search that the run was part of found; 0 if there was none
 }
 
 // Figure returns a number by its key in the file, or NaN.
@@ -48,11 +48,9 @@ func (r Run) Figure(key string) float64 {
 
 // Documents reads the JSON objects of a result file: one, a list, or one after another.
 func Documents(r io.Reader) (documents []json.RawMessage, err error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFile+1))
+	data, err := textfile.ReadAll(r, maxFileMiB)
 	if err != nil {
 		return nil, err
-	} else if len(data) > maxFile {
-		return nil, errors.New("the file is over 1 GiB")
 	}
 	if bytes.Contains(data, []byte("NaN")) || bytes.Contains(data, []byte("Infinity")) { // as Python writes them
 		data = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`).ReplaceAllFunc(data, func(token []byte) []byte {
@@ -98,7 +96,7 @@ func ParseRuns(name string, document []byte) ([]Run, error) {
 		return nil, fmt.Errorf("its version is %.20s, and this program reads version %d", version, replay.Version)
 	}
 	if kind == `"sweep"` {
-		return parseSweep(name, fields["runs"])
+		return parseSweep(name, document)
 	}
 	run := Run{figures: map[string]float64{}}
 	if err := json.Unmarshal(document, &run); err != nil && ours {
@@ -106,7 +104,9 @@ func ParseRuns(name string, document []byte) ([]Run, error) {
 	}
 	run.Name = cmp.Or(run.Label, name)
 	for key, value := range fields {
-		if n, err := strconv.ParseFloat(strings.Trim(string(value[:min(len(value), 40)]), `"`), 64); err == nil {
+		// Any string but "inf" is metadata. A latency of 0 is one that no request had.
+		n, err := strconv.ParseFloat(strings.Replace(string(value[:min(len(value), 40)]), `"inf"`, "inf", 1), 64)
+		if err == nil && (n != 0 || !strings.HasSuffix(key, "_ms") || strings.HasPrefix(key, "std_")) {
 			run.figures[key] = n
 		}
 	}
@@ -119,17 +119,20 @@ func ParseRuns(name string, document []byte) ([]Run, error) {
 	return []Run{run}, nil
 }
 
-func parseSweep(name string, list []byte) (runs []Run, err error) {
-	var documents []json.RawMessage
-	if json.Unmarshal(list, &documents) != nil || len(documents) == 0 {
+func parseSweep(name string, document []byte) (runs []Run, err error) {
+	var sweep struct {
+		Runs    []json.RawMessage `json:"runs"`
+		MaxRate float64           `json:"max_request_rate"`
+	}
+	if json.Unmarshal(document, &sweep) != nil || len(sweep.Runs) == 0 {
 		return nil, errors.New("the sweep has no runs")
 	}
-	for _, document := range documents {
+	for _, document := range sweep.Runs {
 		parsed, err := ParseRuns(name, document)
 		if err != nil {
 			return nil, err
 		}
-		parsed[0].swept = true
+		parsed[0].swept, parsed[0].maxRate = true, sweep.MaxRate
 		runs = append(runs, parsed...)
 	}
 	return runs, nil

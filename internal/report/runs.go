@@ -48,7 +48,7 @@ func Summary(runs []Run) Table {
 func RunsPage(runs []Run) Page {
 	page := Page{Title: "Benchmark report", Tables: []Table{Summary(runs)}}
 	for _, r := range runs {
-		if about := fmt.Sprintf("%s: %s on %s", r.Name, cmp.Or(r.Dataset.Name, "unstated data"), cmp.Or(r.Model, "an unstated model")); !slices.Contains(page.Notes, about) {
+		if about := r.about(); !slices.Contains(page.Notes, about) {
 			page.Notes = append(page.Notes, about)
 		}
 		for _, w := range r.Warnings {
@@ -57,6 +57,20 @@ func RunsPage(runs []Run) Page {
 	}
 	page.Charts = slices.Concat(sweepCharts(runs), distributionCharts(runs), lengthCharts(runs))
 	return page
+}
+
+// about says what a run, or its whole sweep, measured.
+func (r Run) about() string {
+	text := fmt.Sprintf("%s: %s on %s", r.Name, cmp.Or(r.Dataset.Name, "unstated data"), cmp.Or(r.Model, "an unstated model"))
+	for _, name := range replay.Metrics() {
+		if bound, ok := r.Objectives[name]; ok {
+			text += fmt.Sprintf(", %s within %g ms", strings.ToUpper(name), bound)
+		}
+	}
+	if r.maxRate > 0 {
+		text += fmt.Sprintf(", met up to %.4g requests/s", r.maxRate)
+	}
+	return text
 }
 
 // sweepCharts join the runs of each sweep, and separate runs that have one label.
@@ -123,7 +137,7 @@ func lengthCharts(runs []Run) []Chart {
 			if q.Pool != "" {
 				name = r.Name + ", pool " + q.Pool
 			}
-			if i%(1+len(r.Sample)*len(runs)/mostDots) != 0 {
+			if i%(1+len(r.Sample)*len(runs)/mostDots) != 0 || q.TTFT == 0 { // an answer without text has no TTFT
 				continue
 			}
 			if ttft[name] == nil {

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+
+	"github.com/kvrouter/kvrouter/internal/textfile"
 )
 
 // Model is one model on one kind of GPU, with either KV cache.
@@ -73,7 +75,7 @@ func (m Model) Validate() error {
 
 const (
 	fileVersion = 1
-	maxFileSize = 1 << 20
+	maxFileMiB  = 1
 )
 
 type modelFile struct {
@@ -113,21 +115,23 @@ func LoadModel(nameOrPath string) (Model, error) {
 }
 
 func readModel(r io.Reader) (Model, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	data, err := textfile.ReadAll(r, maxFileMiB)
 	if err != nil {
 		return Model{}, err
-	} else if len(data) > maxFileSize {
-		return Model{}, errors.New("larger than 1 MiB, so it is no profile")
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-
 	// The version is read first, so that a newer file is not blamed for its new keys.
-	var header struct{ Version int }
+	var header struct {
+		Kind    string
+		Version int
+	}
 	if err := json.Unmarshal(data, &header); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 		}
 		return Model{}, err
+	}
+	if header.Kind != "" {
+		return Model{}, errors.New("it is a result file; a profile comes from router calibrate --save-profile, or router sim --print-profile")
 	}
 	if header.Version != fileVersion {
 		return Model{}, fmt.Errorf("version is %d, and this program reads version %d", header.Version, fileVersion)

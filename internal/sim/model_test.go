@@ -29,6 +29,7 @@ func TestProfileFileSurvivesAnEditor(t *testing.T) {
 func TestBadProfileNamesTheCause(t *testing.T) {
 	for _, c := range [][3]string{
 		{`"version": 1`, `"version": 2, "new": 0`, "version is 2"},
+		{`"version": 1`, `"version": 1, "kind": "calibrate"`, "--save-profile"},
 		{`"step_ms": 6.44`, `"step_ms": -1`, "bf16: step_ms"},
 		{`"step_ms": 6.44`, `"step": 6.44`, `unknown field "step"`},
 		{`"step_ms": 6.44`, `"step_ms": 6,44`, "line 5"},

@@ -11,17 +11,15 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/browsertest"
 	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
 	"github.com/kvrouter/kvrouter/proxy"
@@ -72,7 +70,6 @@ func (g gateway) ask(ctx context.Context, id, model string, words int) error {
 	return err
 }
 
-// tab drives Chromium or Chrome, from $CHROMIUM or else from PATH.
 type tab struct {
 	*testing.T
 	ctx context.Context
@@ -85,15 +82,7 @@ const watch = `window.faults = [];
 	}`
 
 func openTab(t *testing.T) tab {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(time.Minute))
-	if path := os.Getenv("CHROMIUM"); path != "" {
-		options = append(options, chromedp.ExecPath(path))
-	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(t.Context()), 2*time.Minute)
-	ctx, release := chromedp.NewExecAllocator(ctx, options...)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	t.Cleanup(func() { closeTab(); release(); stop() })
+	ctx := browsertest.Open(t)
 	if _, err := chromedp.Call(ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: watch}); err != nil {
 		t.Fatal(err)
 	}
@@ -163,11 +152,9 @@ func TestThePageInABrowser(t *testing.T) {
 	b.do(chromedp.Click("#filters [value='']"), chromedp.Click("#pause"))
 
 	for scheme, width := range map[string]int64{"light": 1280, "dark": 360} {
-		theme := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
-		if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, theme); err != nil {
+		if err := browsertest.Emulate(b.ctx, scheme, width); err != nil {
 			t.Fatal(err)
 		}
-		b.do(chromedp.EmulateViewport(width, 900))
 		b.expect(`document.documentElement.scrollWidth <= %d`, width)
 		b.expect(`(getComputedStyle(document.body).backgroundColor.match(/\d+/) < 128) == %t`, scheme == "dark")
 	}
