@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+
+	"github.com/kvrouter/kvrouter/internal/address"
 )
 
 var (
@@ -20,7 +22,7 @@ func (r *report) checkCluster(c Cluster) {
 		r.addValue("cluster.name", c.Name, "must be 1 to 64 letters, digits, dots, hyphens or underscores")
 	}
 	switch u, err := url.Parse(string(c.Valkey)); {
-	case err != nil || u.Hostname() == "" || !validPort(u) || !databaseNumber.MatchString(u.Path):
+	case err != nil || u.Hostname() == "" || !address.ValidPort(u) || !databaseNumber.MatchString(u.Path):
 		r.add("cluster.valkey", `must be a URL such as "valkey://:PASSWORD@host:6379/0", with any special character of the password percent-encoded`)
 	case !slices.Contains([]string{"valkey", "valkeys", "redis", "rediss"}, u.Scheme):
 		r.add("cluster.valkey", "must begin with valkey:// or redis://, or for TLS with valkeys:// or rediss://")

@@ -63,7 +63,21 @@ type Pool struct {
 	Precision Precision // empty: read from each replica
 	APIKey    Secret
 	TLS       PoolTLS
-	Backends  []string // scheme://host[:port] and nothing more
+
+	// Its replicas come from one of these.
+	Backends   []string // scheme://host[:port] and nothing more
+	File       string   // lists them, one a line, and is watched
+	DNS        string   // [scheme://]name:port for A and AAAA records, or [scheme://]_service._tcp.name for SRV
+	Kubernetes Kubernetes
+}
+
+// Kubernetes names a Service whose endpoints are a pool's replicas. All but Service may be empty.
+type Kubernetes struct {
+	Service    string
+	Namespace  string // by default the router's own, or that of the kubeconfig's context
+	Port       string // the name of one of the Service's ports, or its number on the pods
+	Scheme     string // http or https; by default https if the pool has TLS settings
+	Kubeconfig string // by default the pod's service account, or outside a cluster what kubectl would use
 }
 
 // Precision is the number format of a KV cache.

@@ -128,8 +128,6 @@ func (d *decoder) unknown(section string, e entry, known []string) {
 	switch home := homeOf(name); {
 	case joined:
 		problem = "needs a space after the colon"
-	case strings.HasPrefix(section, "pools[") && slices.Contains([]string{"kubernetes", "dns", "file"}, name):
-		problem = `discovery is not available: only "backends" is supported; list the replicas' URLs there`
 	case home != "" && nearest(name, known) == "":
 		problem = fmt.Sprintf("unknown key here; did you mean %s? Check the indentation", home)
 	case e.value.Type() == ast.NullType && nearest(name, known) == "":

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"unicode"
+
+	"github.com/kvrouter/kvrouter/internal/address"
 )
 
 // Overrides holds the flags of the command line. An empty field yields to its ROUTER_* variable, and that to the file.
@@ -97,7 +99,7 @@ func (o Overrides) apply(c *Config, r *report) {
 		return
 	}
 	for i, backend := range backends {
-		pool.Backends = append(pool.Backends, trimBackend(backend))
+		pool.Backends = append(pool.Backends, address.Trim(backend))
 		r.origins[index("pools[0].backends", i)] = origin{override: source}
 	}
 	c.Pools = []Pool{pool}

@@ -85,9 +85,10 @@ func (d *decoder) pool(p *Pool) reader {
 			"key_file":    d.path(&p.TLS.KeyFile),
 			"server_name": scalar(d, &p.TLS.ServerName, parseText),
 		}),
-		"backends": list(d, &p.Backends, func(url *string) reader {
-			return scalar(d, url, func(text string) (string, error) { return trimBackend(text), nil })
-		}),
+		"backends":   list(d, &p.Backends, func(url *string) reader { return scalar(d, url, parseAddress) }),
+		"file":       d.path(&p.File),
+		"dns":        scalar(d, &p.DNS, parseAddress),
+		"kubernetes": d.kubernetes(&p.Kubernetes),
 	})
 }
 
@@ -152,8 +153,10 @@ func (d *decoder) secret(into *Secret) reader {
 // homeOf returns the full name of a key that was found in the wrong section, if the schema has it elsewhere.
 func homeOf(name string) string {
 	switch name {
-	case "backends", "api_key":
+	case "backends", "api_key", "file", "dns", "kubernetes":
 		return "pools[]." + name
+	case "service", "namespace", "kubeconfig":
+		return "pools[].kubernetes." + name
 	case "ttft", "tpot":
 		return "routing.slo." + name
 	}

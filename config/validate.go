@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -142,49 +141,8 @@ func (r *report) checkPools(pools []Pool) {
 		r.checkPrecision(key+".precision", pool.Precision)
 		r.checkSecret(key+".api_key", pool.APIKey)
 		r.checkPair(key+".tls", pool.TLS.CertFile, pool.TLS.KeyFile)
-		if pool.TLS != (PoolTLS{}) && slices.ContainsFunc(pool.Backends, func(url string) bool { return strings.HasPrefix(url, "http://") }) {
-			r.add(key+".tls", "has no effect on an http:// backend; write https://")
-		}
-		if len(pool.Backends) == 0 {
-			r.add(key+".backends", `lists no replica; add a URL such as "http://gpu-1:8000"`)
-		}
-		for j, backend := range pool.Backends {
-			r.checkBackend(index(key+".backends", j), backend, addresses)
-		}
+		r.checkSource(key, pool, pools[:i], addresses)
 	}
-}
-
-var privateParts = regexp.MustCompile(`^(\w+://)?.*@|[?#].*`)
-
-func (r *report) checkBackend(key, backend string, seen map[string]string) {
-	shown := privateParts.ReplaceAllString(backend, "${1}…")
-	u, err := url.Parse(backend)
-	switch {
-	case shown != backend:
-		r.add(key, quote(shown)+" must have no user, password or query; a key goes in the pool's api_key")
-	case strings.ContainsAny(backend, ", "):
-		r.addValue(key, backend, "must be one URL; give each replica an entry or a flag of its own")
-	case !strings.Contains(backend, "://"):
-		r.addValue(key, backend, "must begin with http:// or https://")
-	case err != nil || u.Hostname() == "" || !validPort(u):
-		r.addValue(key, backend, `is not a URL such as "http://gpu-1:8000"`)
-	case !strings.HasPrefix(backend, "http://") && !strings.HasPrefix(backend, "https://"):
-		r.addValue(key, backend, "must begin with http:// or https://")
-	case u.Path != "":
-		r.addValue(key, backend, "must have no path; end it after the host and port")
-	default:
-		port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
-		address := net.JoinHostPort(strings.ToLower(u.Hostname()), port)
-		if first, twice := seen[address]; twice {
-			r.addValue(key, backend, "is listed twice, first at "+first+"; keep one")
-		}
-		seen[address] = r.place(key)
-	}
-}
-
-func validPort(u *url.URL) bool {
-	port, err := strconv.ParseUint(u.Port(), 10, 16)
-	return err == nil && port > 0 || u.Port() == "" && !strings.HasSuffix(u.Host, ":")
 }
 
 func (r *report) checkAliases(aliases Aliases) {

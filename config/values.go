@@ -100,12 +100,3 @@ func parseSize(text string) (int64, error) {
 	}
 	return int64(math.Round(size)), nil
 }
-
-// trimBackend drops what OpenAI clients' base URLs end with.
-func trimBackend(url string) string {
-	url = strings.TrimSuffix(strings.TrimRight(strings.TrimSpace(url), "/"), "/v1")
-	if scheme, rest, ok := strings.Cut(url, "://"); ok {
-		return strings.ToLower(scheme) + "://" + rest
-	}
-	return url
-}

@@ -83,7 +83,9 @@ func (m *mate) operate(method, path string, texts ...string) {
 // ownReplica is the first gateway's view of replica i.
 func (c *crew) ownReplica(i int) replicaStatus { return c.status(c.replicas[i]) }
 
-func (c *crew) standing() status.Cluster { return *adminJSON[status.Status](c.rig, "/api/status").Cluster }
+func (c *crew) standing() status.Cluster {
+	return *adminJSON[status.Status](c.rig, "/api/status").Cluster
+}
 
 func replicaOf(r *reply) string { return r.header.Get("X-Router-Replica") }
 

@@ -111,9 +111,10 @@ func (g *Gateway) poolViews(replicas []status.Replica) []status.Pool {
 		}
 		return pools[i]
 	}
-	for _, pool := range g.settings.Load().Pools {
-		if pool.Name != "" {
-			named(pool.Name).Precision = routing.Precision(pool.Precision)
+	s := g.settings.Load()
+	for i, pool := range s.Pools {
+		if listed, _ := s.feeds[i].Latest(); pool.Name != "" || len(listed) == 0 {
+			named(cmp.Or(pool.Name, string(pool.Precision), "default")).Precision = routing.Precision(pool.Precision)
 		}
 	}
 	for _, r := range replicas {

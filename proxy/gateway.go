@@ -64,7 +64,7 @@ type Gateway struct {
 	clients http1.Server
 	admin   http.Server
 
-	reloading  sync.Mutex
+	recruiter  recruiter
 	alive      context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -77,7 +77,7 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	if options.Dial == nil {
 		options.Dial = new(net.Dialer).DialContext
 	}
-	g := &Gateway{options: options, origin: time.Now()}
+	g := &Gateway{options: options, origin: time.Now(), recruiter: newRecruiter()}
 	router, err := routing.New(routing.Options{})
 	if err != nil {
 		return nil, err
@@ -112,6 +112,7 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
 	g.background.Go(g.keepWatch)
+	g.background.Go(g.keepRoster)
 	g.cluster.Join()
 	return g, nil
 }
@@ -155,8 +156,8 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 	_ = g.admin.Close()
 	g.cluster.Leave()
 
-	g.reloading.Lock()
-	defer g.reloading.Unlock()
+	g.recruiter.lock()
+	defer g.recruiter.unlock()
 	g.stop()
 	g.background.Wait()
 	for _, p := range g.dispatcher.all() {

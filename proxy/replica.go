@@ -7,12 +7,12 @@ import (
 	"crypto/tls"
 	"encoding/hex"
 	"net"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/health"
 	"github.com/kvrouter/kvrouter/internal/http1"
@@ -20,18 +20,22 @@ import (
 	"github.com/kvrouter/kvrouter/routing"
 )
 
-// replica is one server. It outlives reloads that keep its URL.
+// replica is one server. It lasts as long as a source lists it, reloads or not.
 type replica struct {
-	id, url, host  string
+	id, url        string
+	origin, host   string // as requests name it
+	address        string
+	dial           discovery.Dialer
 	conns          http1.Pool
 	connectTimeout atomic.Int64
 	link           atomic.Pointer[link]
 
 	// The dispatcher's lock guards the rest.
-	listed    bool   // the configuration names it; otherwise it is about to be, or is finishing its requests
-	reclaimed bool   // a configuration that is being applied names it
+	listed    bool   // a source names it; otherwise it is about to be, or is finishing its requests
+	reclaimed bool   // a roster that is being prepared names it
 	joined    string // the pool that it was last seen in
-	draining  bool
+	draining  bool   // by an operator's wish
+	standing  discovery.Standing
 	pool      config.Pool
 	report    fleet.Report
 	tracker   health.Tracker
@@ -54,25 +58,21 @@ type link struct {
 	stop     context.CancelFunc
 }
 
-// replicaID is the same in every router, and shows no address.
-func replicaID(url string) string {
-	digest := sha256.Sum256([]byte(url))
+// replicaID is the same in every router, and shows no address. A new pod at an old address has a new one.
+func replicaID(e discovery.Endpoint) string {
+	digest := sha256.Sum256([]byte(e.URL + e.Name + e.Instance))
 	return hex.EncodeToString(digest[:5])
 }
 
-func (g *Gateway) newReplica(address string) *replica {
-	u, _ := url.Parse(address) // it has been validated
-	p := &replica{id: replicaID(address), url: address, host: u.Host, state: routing.Down}
-	secure, port := u.Scheme == "https", "80"
-	if secure {
-		port = "443"
-	}
-	target := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+func (g *Gateway) newReplica(e discovery.Endpoint) *replica {
+	u := e.Origin()
+	p := &replica{id: replicaID(e), url: e.URL, origin: u.String(), host: u.Host, address: e.Address(), dial: e.Pin(g.options.Dial), state: routing.Down}
+	secure := u.Scheme == "https"
 	p.conns.Hangups = &g.hangups
 	p.conns.Dial = func(ctx context.Context) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(p.connectTimeout.Load()))
 		defer cancel()
-		conn, err := g.options.Dial(ctx, "tcp", target)
+		conn, err := p.dial(ctx, "tcp", p.address)
 		if err != nil || !secure {
 			return conn, err
 		}
@@ -96,8 +96,8 @@ func (g *Gateway) watch(p *replica, pool config.Pool, secure *tls.Config) <-chan
 	looked := make(chan struct{})
 	signal := sync.OnceFunc(func() { close(looked) })
 	ctx, stop := context.WithCancel(g.alive)
-	options := fleet.Options{Dial: g.options.Dial, TLS: secure, Logger: g.options.Logger}
-	watcher := fleet.Watch(ctx, fleet.Target{URL: p.url, APIKey: string(pool.APIKey)}, options, func(report fleet.Report) {
+	options := fleet.Options{Dial: p.dial, TLS: secure, Logger: g.options.Logger.With("replica", p.id, "url", p.url)}
+	watcher := fleet.Watch(ctx, fleet.Target{URL: p.origin, APIKey: string(pool.APIKey)}, options, func(report fleet.Report) {
 		if ctx.Err() == nil {
 			g.dispatcher.observe(p, report)
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/health"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
@@ -14,17 +15,19 @@ import (
 
 // This file is the dispatcher's roster: which replicas there are, and which of them take requests.
 
-// reclaim returns the replica with this id, also one that a reload has removed, and keeps it until the next configuration.
-func (d *dispatcher) reclaim(id string) *replica {
+// reclaim gives members the replicas that they already have, also those that were removed, and keeps these until they are seated.
+func (d *dispatcher) reclaim(members []member) {
+	byID := make(map[string]*member, len(members))
+	for i := range members {
+		byID[replicaID(members[i].endpoint)] = &members[i]
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range d.replicas {
-		if p.id == id {
-			p.reclaimed = true
-			return p
+		if m := byID[p.id]; m != nil {
+			m.replica, p.reclaimed = p, true
 		}
 	}
-	return nil
 }
 
 func (d *dispatcher) all() []*replica {
@@ -43,15 +46,37 @@ func (d *dispatcher) anyHealthy() bool {
 func (d *dispatcher) configure(s *settings, members []member) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now, before := d.now(), d.replicas
+	now := d.now()
+	d.seat(now, members)
+	d.retries.Share = s.Failover.RetryBudget
+	err := d.router.Configure(s.routing())
+	d.review(now)
+	return err
+}
+
+// reseat commits a change that discovery has found.
+func (d *dispatcher) reseat(members []member) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.now()
+	d.seat(now, members)
+	d.review(now)
+}
+
+// seat makes members the listed replicas. The others finish their requests.
+func (d *dispatcher) seat(now time.Duration, members []member) {
+	before := d.replicas
 	d.replicas, d.byID = nil, map[string]*replica{}
 	for _, m := range members {
-		m.listed, m.reclaimed, m.replica.pool = true, false, m.pool
+		m.listed, m.reclaimed, m.replica.pool, m.standing = true, false, m.pool, m.endpoint.Standing
 		d.replicas, d.byID[m.id] = append(d.replicas, m.replica), m.replica
 	}
 	for _, p := range before {
 		if d.byID[p.id] == p {
 			continue
+		}
+		if p.listed {
+			d.logger.Info("replica removed", "replica", p.id, "url", p.url, "pool", p.poolName(), "in_flight", len(p.attempts))
 		}
 		d.withdraw(now, p)
 		p.listed, p.state, d.replicas = false, routing.Down, append(d.replicas, p)
@@ -59,10 +84,6 @@ func (d *dispatcher) configure(s *settings, members []member) error {
 	for _, m := range members {
 		d.enrol(now, m.replica)
 	}
-	d.retries.Share = s.Failover.RetryBudget
-	err := d.router.Configure(s.routing())
-	d.review(now)
-	return err
 }
 
 // observe takes a watcher's report.
@@ -102,7 +123,9 @@ func (d *dispatcher) review(now time.Duration) {
 	for _, p := range d.replicas {
 		verdict := p.tracker.Verdict(now)
 		if verdict < health.Failing && p.verdict >= health.Failing {
-			p.death, p.diedAt = d.ward.Died(now, p.id, verdict == health.Dead), now
+			if p.death, p.diedAt = nil, now; p.standing != discovery.Terminating { // or no request is to blame
+				p.death = d.ward.Died(now, p.id, verdict == health.Dead)
+			}
 		}
 		p.verdict = verdict
 	}
@@ -127,8 +150,12 @@ func (d *dispatcher) review(now time.Duration) {
 
 func (d *dispatcher) stateOf(p *replica) (state routing.State, reason string) {
 	switch reason = p.complaint(); {
+	case p.standing == discovery.Terminating:
+		return routing.Draining, "its pod is terminating"
 	case p.draining:
 		return routing.Draining, reason
+	case p.standing == discovery.Unready:
+		return routing.Down, "its pod is not ready"
 	case reason == "":
 		return routing.Healthy, ""
 	case p.verdict == health.Dead || p.verdict == health.Fine || d.hasStandIn(p):
@@ -160,7 +187,8 @@ func (p *replica) complaint() string {
 
 func (d *dispatcher) hasStandIn(p *replica) bool {
 	return slices.ContainsFunc(d.replicas, func(other *replica) bool {
-		return other.listed && !other.draining && other.complaint() == "" && other.baseModel().ID == p.baseModel().ID &&
+		return other.listed && !other.draining && other.standing == discovery.Ready && other.complaint() == "" &&
+			other.baseModel().ID == p.baseModel().ID &&
 			(p.verdict != health.Failing || other.tracker.Faultless()) // if the others fail too, the requests are to blame
 	})
 }
@@ -169,6 +197,8 @@ func (d *dispatcher) announce(p *replica, state routing.State, reason string) {
 	logger := d.logger.With("replica", p.id, "url", p.url, "pool", p.poolName(), "state", state)
 	if reason == "" {
 		logger.Info("replica state")
+	} else if p.standing == discovery.Terminating {
+		logger.Info("replica state", "reason", reason)
 	} else {
 		logger.Warn("replica state", "reason", reason)
 	}
@@ -179,7 +209,7 @@ func (d *dispatcher) drain(target string, draining bool) (ids []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range d.replicas {
-		if p.listed && (target == p.id || target == p.poolName() || target == p.host || strings.TrimSuffix(target, "/") == p.url) {
+		if p.listed && (target == p.id || target == p.poolName() || target == p.host || target == p.address || strings.TrimSuffix(target, "/") == p.url) {
 			if p.draining, ids = draining, append(ids, p.id); target == p.poolName() {
 				d.drainedPools[target] = draining
 			}

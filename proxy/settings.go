@@ -4,20 +4,18 @@ import (
 	"crypto/sha256"
 	"errors"
 	"runtime/debug"
-	"time"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/routing"
 )
-
-// firstLook bounds the wait for a new replica's first probe.
-const firstLook = time.Second
 
 // settings is one configuration, which never changes. A request keeps the one that it arrived under.
 type settings struct {
 	config.Config
 	tenants map[[sha256.Size]byte]*tenant // by the digest of a key, so that a look-up's time tells nothing of it
 	named   map[string]*tenant
+	feeds   []*discovery.Feed // of each pool
 	credentials
 }
 
@@ -65,8 +63,8 @@ func (g *Gateway) ReloadFrom(load func() (config.Config, error)) error {
 }
 
 func (g *Gateway) apply(cfg config.Config) error {
-	g.reloading.Lock()
-	defer g.reloading.Unlock()
+	g.recruiter.lock()
+	defer g.recruiter.unlock()
 	old := g.settings.Load()
 	if err := cfg.Validate(); err != nil {
 		return err
@@ -82,43 +80,10 @@ func (g *Gateway) apply(cfg config.Config) error {
 		return err
 	}
 	g.clients.MaxClients.Store(int64(cfg.Limits.Connections))
+	next.feeds = g.follow(cfg.Pools, old)
 	members := g.recruit(next)
 	g.memory.SetLimit(min(cfg.Limits.BodyMemory, debug.SetMemoryLimit(-1)/2)) // a negative limit only reads it
 	g.ward.SetTerm(cfg.Failover.Quarantine)
 	g.settings.Store(next)
 	return g.dispatcher.configure(next, members)
-}
-
-// member is a replica with its place in a configuration.
-type member struct {
-	*replica
-	pool config.Pool
-}
-
-// recruit returns the replicas that s lists. New ones have had a first look, so that replacing a fleet leaves no gap.
-func (g *Gateway) recruit(s *settings) (members []member) {
-	var looks []<-chan struct{}
-	for _, pool := range s.Pools {
-		for _, url := range pool.Backends {
-			p := g.dispatcher.reclaim(replicaID(url))
-			if p == nil {
-				p = g.newReplica(url)
-			}
-			if link := p.link.Load(); link == nil || link.key != pool.APIKey || link.tlsFiles != pool.TLS || !link.tls.RootCAs.Equal(s.pools[pool.TLS].RootCAs) {
-				looks = append(looks, g.watch(p, pool, s.pools[pool.TLS]))
-			}
-			p.connectTimeout.Store(int64(s.Timeouts.Connect))
-			members = append(members, member{p, pool})
-		}
-	}
-	deadline := time.NewTimer(firstLook)
-	defer deadline.Stop()
-	for _, looked := range looks {
-		select {
-		case <-looked:
-		case <-deadline.C:
-			return members
-		}
-	}
-	return members
 }

@@ -26,7 +26,7 @@ func millis(d time.Duration) float64 { return status.Millis(d) }
 
 func millisIf(d time.Duration, known bool) *float64 { return status.Known(millis(d), known) }
 
-// replicaViews describes the replicas. One that a reload has removed shows as draining while it has requests.
+// replicaViews describes the replicas. One that has been removed shows as draining while it has requests.
 func (d *dispatcher) replicaViews() []status.Replica {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -45,7 +45,7 @@ func (d *dispatcher) replicaViews() []status.Replica {
 			v.Models = append(v.Models, m.ID)
 		}
 		if !p.listed {
-			v.State, v.Reason = routing.Draining, "it is no longer in the configuration"
+			v.State, v.Reason = routing.Draining, "it is no longer listed"
 		}
 		if v.State == routing.Healthy {
 			var worst routing.ReplicaStatus
@@ -143,6 +143,7 @@ func (g *Gateway) snapshot() metrics.Snapshot {
 	for _, v := range replicas {
 		s.Replicas = append(s.Replicas, metrics.Replica{ID: v.ID, Pool: v.Pool, State: string(v.State), InFlight: v.InFlight, KVUsage: v.KVUsage, Waiting: v.Waiting})
 	}
+	s.Sources = g.settings.Load().sources()
 	for _, p := range g.poolViews(replicas) {
 		s.Pools = append(s.Pools, metrics.Pool{Name: p.Name, Healthy: p.Healthy, Demand: p.Demand})
 	}

@@ -7,12 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/calibrate"
+	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/replay"
 	"github.com/kvrouter/kvrouter/internal/report"
 )
@@ -100,8 +103,15 @@ func (f *calibrateFlags) readConfig(ctx context.Context) error {
 	}
 	found := map[string]map[config.Precision]replay.Server{} // by model
 	for _, pool := range settings.Pools {
-		for _, backend := range pool.Backends {
-			server := replay.Server{URL: backend, APIKey: cmp.Or(f.apiKey, string(pool.APIKey))}
+		endpoints, err := discovery.Once(ctx, pool, 10*time.Second)
+		if err != nil {
+			return fmt.Errorf("the %s gives no replicas: %w", discovery.Describe(pool), err)
+		}
+		for _, e := range endpoints {
+			if e.Standing != discovery.Ready {
+				continue
+			}
+			server := replay.Server{URL: e.Origin().String(), APIKey: cmp.Or(f.apiKey, string(pool.APIKey)), Dial: e.Pin(new(net.Dialer).DialContext)}
 			seen := calibrate.Look(ctx, server)
 			precision := cmp.Or(pool.Precision, config.Precision(seen.Cache.Precision))
 			for _, model := range seen.Models {

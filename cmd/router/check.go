@@ -19,7 +19,8 @@ func checkCommand() *cobra.Command {
 		Short: "Validate a configuration, probe its replicas and advise",
 		Long: `Validate a configuration, probe its replicas and advise.
 
-Each replica is asked for its health, models and metrics, and once or twice for one token.
+Each pool's file, DNS name or Kubernetes Service is read, and each replica is asked for its
+health, models and metrics, and once or twice for one token.
 The exit code is 2 if the configuration is wrong, 1 if there is a problem, and 0 if there
 is at most advice.`,
 		Example: `  router check --config router.yaml

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
+	"k8s.io/klog/v2"
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/capture"
@@ -66,6 +67,7 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
 			}
 			options.Logger, options.CaptureLimit = logger, int64(captureMiB)<<20
 			otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Warn("telemetry was not sent", "error", err) }))
+			klog.SetSlogLogger(logger) // client-go's
 			resources.LimitMemory(logger)
 			go resources.ScaleThreads(cmd.Context())
 			return serve(cmd.Context(), options, flags.path, func() (config.Config, error) {

@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: Gateway {{ $labels.instance }} refused its new configuration.
           description: It runs on the old one, but would not restart. Run `router check --offline` on the file.
+      - alert: RouterDiscoveryFailing
+        expr: router_discovery_ok == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Gateway {{ $labels.instance }} cannot discover the replicas of pool {{ $labels.pool }}.
+          description: It keeps the last good list, but misses new replicas. Its log has the cause.
       - alert: RouterMetricsAbsent
         expr: absent(router_queue_length)
         for: 5m

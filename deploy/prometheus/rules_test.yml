@@ -125,6 +125,20 @@ tests:
               description: It runs on the old one, but would not restart. Run `router check --offline` on the file.
       - {eval_time: 10m, alertname: RouterReloadFailed}
 
+  - name: a source that fails for long, but not one that is restarted
+    interval: 1m
+    input_series:
+      - {series: 'router_discovery_ok{job="r",instance="g",pool="long"}', values: 1 0x7}
+      - {series: 'router_discovery_ok{job="r",instance="g",pool="short"}', values: 1x5 0x2}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: RouterDiscoveryFailing
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: r, instance: g, pool: long}
+            exp_annotations:
+              summary: Gateway g cannot discover the replicas of pool long.
+              description: It keeps the last good list, but misses new replicas. Its log has the cause.
+
   - name: silence
     interval: 1m
     input_series:

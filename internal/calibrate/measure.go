@@ -99,20 +99,8 @@ func Look(ctx context.Context, server replay.Server) fleet.Report {
 	if err != nil {
 		return fleet.Report{}
 	}
-	reports := make(chan fleet.Report, 1)
-	options := fleet.Options{Dial: server.Dial, Logger: slog.New(slog.DiscardHandler), Interval: time.Hour}
-	fleet.Watch(ctx, fleet.Target{URL: base.String(), APIKey: server.APIKey}, options, func(report fleet.Report) {
-		select {
-		case reports <- report:
-		default:
-		}
-	})
-	select {
-	case report := <-reports:
-		return report
-	case <-ctx.Done():
-		return fleet.Report{}
-	}
+	options := fleet.Options{Dial: server.Dial, Logger: slog.New(slog.DiscardHandler)}
+	return fleet.Look(ctx, fleet.Target{URL: base.String(), APIKey: server.APIKey}, options)
 }
 
 func (r *Result) describe(side int, client *replay.Client, seen fleet.Report) {

@@ -73,17 +73,12 @@ func Certificates(cfg config.Config) error {
 	return nil
 }
 
-// Run probes every replica of a valid configuration.
+// Run probes every replica that a valid configuration lists or discovers.
 func Run(ctx context.Context, cfg config.Config, options Options) Report {
 	if options.Dial == nil {
 		options.Dial = new(net.Dialer).DialContext
 	}
-	replicas := []Replica{}
-	for _, pool := range cfg.Pools {
-		for _, url := range pool.Backends {
-			replicas = append(replicas, Replica{URL: url, Pool: pool.Name, Models: []string{}, pool: pool})
-		}
-	}
+	replicas, f := discover(ctx, cfg.Pools, options.Timeout)
 	var probes sync.WaitGroup
 	slots := make(chan struct{}, parallel)
 	for i := range replicas {
@@ -94,7 +89,7 @@ func Run(ctx context.Context, cfg config.Config, options Options) Report {
 		})
 	}
 	probes.Wait()
-	return Report{replicas, judgeFleet(cfg, replicas)}
+	return Report{replicas, append(f, judgeFleet(cfg, replicas)...)}
 }
 
 // Count returns the number of findings at a level.

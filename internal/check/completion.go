@@ -50,7 +50,7 @@ func complete(ctx context.Context, client *http.Client, r *Replica) (timing.Usag
 		words = max(1, min(words, *r.MaxModelLen/4))
 	}
 	body := fmt.Appendf(nil, `{"model":%s,"prompt":%q,"max_tokens":1}`, jsonscan.Quote(r.Models[0]), strings.Repeat(" check", words))
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.URL+"/v1/completions", bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.endpoint.Origin().String()+"/v1/completions", bytes.NewReader(body))
 	if err != nil {
 		return timing.Usage{}, err
 	}

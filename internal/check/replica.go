@@ -9,6 +9,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/certs"
+	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/status"
 )
@@ -23,20 +24,29 @@ type Replica struct {
 	KVTokens    *int             `json:"kv_tokens"`
 	Findings    []Finding        `json:"findings"`
 
-	pool config.Pool
+	pool     config.Pool
+	endpoint discovery.Endpoint
 }
 
 func (r *Replica) probe(ctx context.Context, options Options) {
 	f := findings{}
 	defer func() { r.Findings = f }()
+	switch r.endpoint.Standing {
+	case discovery.Unready:
+		f.add(Advice, "not_ready", "Its pod is not ready, so it gets no requests.")
+		return
+	case discovery.Terminating:
+		f.add(Advice, "terminating", "Its pod is terminating, so it gets no new requests.")
+		return
+	}
 	quiet := slog.New(slog.DiscardHandler)
 	secure, err := certs.Client(r.pool.TLS, quiet)
 	if err != nil {
 		f.add(Problem, "unreachable", "The pool's tls cannot be used: %v.", err)
 		return
 	}
-	reach := fleet.Options{Dial: options.Dial, TLS: secure, Timeout: options.Timeout, Logger: quiet}
-	seen := look(ctx, fleet.Target{URL: r.URL, APIKey: string(r.pool.APIKey)}, reach)
+	reach := fleet.Options{Dial: r.endpoint.Pin(options.Dial), TLS: secure, Timeout: options.Timeout, Logger: quiet}
+	seen := fleet.Look(ctx, fleet.Target{URL: r.endpoint.Origin().String(), APIKey: string(r.pool.APIKey)}, reach)
 	if seen.Health != fleet.Alive {
 		f.add(Problem, "unreachable", "It does not answer: %v.", seen.Err)
 		return
@@ -56,25 +66,6 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	r.MaxModelLen = status.Known(seen.Models[0].MaxModelLen, seen.Models[0].MaxModelLen > 0)
 	if !options.ReadOnly {
 		f.judgeCompletion(ctx, r, !seen.Cache.PrefixCachingOff, reach)
-	}
-}
-
-// look sees a replica once, just as the gateway would.
-func look(ctx context.Context, target fleet.Target, reach fleet.Options) fleet.Report {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	reports := make(chan fleet.Report, 1)
-	fleet.Watch(ctx, target, reach, func(report fleet.Report) {
-		select {
-		case reports <- report:
-		default:
-		}
-	})
-	select {
-	case report := <-reports:
-		return report
-	case <-ctx.Done():
-		return fleet.Report{Health: fleet.TimedOut, Err: ctx.Err()}
 	}
 }
 

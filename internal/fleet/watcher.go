@@ -63,7 +63,7 @@ func Watch(ctx context.Context, target Target, options Options, report func(Repo
 	options.Timeout = cmp.Or(options.Timeout, 2*time.Second)
 	w := &Watcher{stopped: ctx.Done(), client: newClient(ctx, target, options), refresh: make(chan struct{}, 1), report: report}
 	w.relist.Store(true)
-	r := &reader{client: w.client, scraper: newScraper(), log: cmp.Or(options.Logger, slog.Default()).With("replica", target.URL)}
+	r := &reader{client: w.client, scraper: newScraper(), log: cmp.Or(options.Logger, slog.Default())}
 	// Each replica has its own place in the interval, so that a fleet's scrapes do not come together.
 	offset := time.Duration(xxh3.HashString(target.URL) % uint64(options.Interval))
 	go w.run(r, options.Interval, offset)

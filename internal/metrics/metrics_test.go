@@ -52,6 +52,7 @@ func scrape(t rapid.TB, m *metrics.Metrics) map[string]*dto.MetricFamily {
 func TestDocsListEveryMetric(t *testing.T) {
 	m := start(t, &metrics.Snapshot{
 		BreakEven: 7000, PredictionError: new(0.1), Cluster: &metrics.Cluster{}, Pools: []metrics.Pool{{Name: "fp8"}},
+		Sources:  []metrics.Source{{Pool: "fp8", OK: true}},
 		Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), Waiting: new(0.0)}},
 	})
 	var gaps metrics.Gaps

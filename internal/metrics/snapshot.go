@@ -9,6 +9,7 @@ import (
 type Snapshot struct {
 	Replicas        []Replica
 	Pools           []Pool
+	Sources         []Source
 	Queued          int
 	BreakEven       int      // the length from which FP8 is preferred, in tokens; 0 if there is none
 	PredictionError *float64 // the cost model's recent relative error
@@ -39,6 +40,12 @@ type Pool struct {
 	Demand  float64
 }
 
+// Source says whether a configured pool's list of replicas is up to date.
+type Source struct {
+	Pool string
+	OK   bool
+}
+
 func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 	var (
 		state     = b.gauge("router.replica.state", "1 for the state that a replica is in, 0 for the others.")
@@ -47,6 +54,7 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		waiting   = b.gauge("router.replica.waiting", "Requests that a replica reports as waiting.")
 		healthy   = b.gauge("router.pool.healthy_replicas", "A pool's replicas that take requests.")
 		demand    = b.gauge("router.pool.demand", "Requests on a pool or waiting for it.")
+		sourceOK  = b.gauge("router.discovery.ok", "0 while a pool's source of replicas fails, else 1.")
 		queued    = b.gauge("router.queue.length", "Requests waiting in the router.")
 		breakEven = b.gauge("router.break_even_tokens", "The length from which requests prefer FP8.")
 		misjudged = b.gauge("router.prediction_error", "The cost model's recent relative error.")
@@ -76,6 +84,9 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 			labels := metric.WithAttributes(attribute.String("pool", p.Name))
 			o.ObserveFloat64(healthy, float64(p.Healthy), labels)
 			o.ObserveFloat64(demand, p.Demand, labels)
+		}
+		for _, source := range s.Sources {
+			o.ObserveFloat64(sourceOK, oneIf(source.OK), metric.WithAttributes(attribute.String("pool", source.Pool)))
 		}
 		o.ObserveFloat64(queued, float64(s.Queued))
 		if s.BreakEven > 0 {
