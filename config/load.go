@@ -85,6 +85,9 @@ func (o Overrides) apply(c *Config, r *report) {
 		}
 	}
 	c.Routing.Policy = strings.ToLower(c.Routing.Policy)
+	if token := env("ROUTER_ADMIN_TOKEN"); token != "" {
+		c.Admin.Token, r.origins["admin.token"] = Secret(token), origin{override: "ROUTER_ADMIN_TOKEN"}
+	}
 
 	backends, source := o.Backends, "--backend"
 	if len(backends) == 0 {
