@@ -37,7 +37,7 @@ func calibrateCommand() *cobra.Command {
 It sends long prompts to one replica of each kind for a few minutes. Both should be idle.`,
 		Example: `  router calibrate --bf16 http://gpu-1:8000 --fp8 http://gpu-2:8000 --save-profile fleet.json
   router calibrate --config router.yaml --preset vllm-39106 --html fp8.html`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := newResultOutput(cmd, f.resultJSON)
 			if err := checkOutputs([]string{out.file, f.profile, f.html}, f.config); err != nil {

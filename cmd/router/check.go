@@ -25,7 +25,7 @@ The exit code is 2 if the configuration is wrong, 1 if there is a problem, and 0
 is at most advice.`,
 		Example: `  router check --config router.yaml
   router check --backend http://gpu-1:8000 --backend http://gpu-2:8000`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if options.Timeout <= 0 {
 				return usageError(errors.New("--timeout must be above 0"))

@@ -30,7 +30,7 @@ func demoCommand() *cobra.Command {
 round-robin on the same traffic and an equal fleet. Then keep serving, for you to try.
 
 It needs no GPU and no network. If ports 8080 and 8081 are taken, it uses others.`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.duration <= 0 || f.duration > 10*time.Minute {
 				return usageError(errors.New("--duration must be above 0 and at most 10m"))

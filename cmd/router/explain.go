@@ -4,8 +4,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,13 +21,14 @@ func explainCommand() *cobra.Command {
 ID is the reply's X-Request-Id. A request can be explained once it has ended, and only
 by the gateway that served it.`,
 		Example: "  router explain my-request-17 --admin http://127.0.0.1:8081",
-		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if args[0] == "" {
-				return usageError(errors.New("the ID is empty"))
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return errors.New("explain needs one ID: a reply's X-Request-Id, or one from the status page's recent requests")
 			}
-			id := strings.ReplaceAll(url.PathEscape(args[0]), ".", "%2E") // "." and ".." are ids too
-			request, err := callAdmin[status.Request](cmd.Context(), &admin, http.MethodGet, "/api/requests/"+id)
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request, err := callAdmin[status.Request](cmd.Context(), &admin, http.MethodGet, "/api/requests/"+pathSegment(args[0]))
 			switch {
 			case err != nil:
 				return err

@@ -20,7 +20,11 @@ func run() int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
-	root := rootCommand()
+	return execute(ctx, rootCommand())
+}
+
+// execute runs the command line, reports its error, and returns the exit code.
+func execute(ctx context.Context, root *cobra.Command) int {
 	started := false
 	for _, command := range root.Commands() {
 		if action := command.RunE; action != nil {
@@ -34,11 +38,11 @@ func run() int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "router:", err)
 	if !started {
-		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", command.CommandPath())
+		fmt.Fprintf(root.ErrOrStderr(), "router: %v\nSee '%s --help'.\n", clarifyFlagError(command, err), command.CommandPath())
 		return exitUsage
 	}
+	fmt.Fprintln(root.ErrOrStderr(), "router:", err)
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
 	}
@@ -49,12 +53,15 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "router",
 		Short:         "An OpenAI-compatible gateway for vLLM replicas",
+		Example:       "  router demo\n  router serve --backend http://gpu-1:8000 --backend http://gpu-2:8000",
+		Version:       versionLine(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
 		serveCommand(),
 		checkCommand(),
+		healthCommand(),
 		statusCommand(),
 		explainCommand(),
 		drainCommand(),
@@ -67,6 +74,12 @@ func rootCommand() *cobra.Command {
 		planCommand(),
 		reportCommand(),
 		versionCommand(),
+		completionCommand(),
 	)
+	root.Flags().Bool("version", false, "print the version") // or cobra would claim -v
+	root.SetVersionTemplate("{{.Version}}\n")
+	for _, command := range root.Commands() {
+		registerCompletions(command)
+	}
 	return root
 }

@@ -30,7 +30,7 @@ func (f *peerFlags) register(cmd *cobra.Command) {
 // translate turns them into our own. The arguments are the rest of --worker-urls.
 func (f *peerFlags) translate(o *config.Overrides, args []string) (err error) {
 	if len(args) > 0 && len(f.workers) == 0 {
-		return fmt.Errorf("unexpected argument %q; give each replica a --backend of its own", args[0])
+		return fmt.Errorf("unexpected argument %q; give each replica a --backend of its own, and a file to --config", args[0])
 	}
 	for _, urls := range append(f.workers, args...) {
 		o.Backends = append(o.Backends, strings.Fields(urls)...)

@@ -47,7 +47,7 @@ The exit code is 3 if no result meets the objectives.`,
 		Example: `  router plan --dataset agents
   router plan --dataset mooncake --request-rate 9 --policy cost,cache-aware
   router plan --dataset trace.jsonl --size --request-rate 20 --ttft 2s`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := newResultOutput(cmd, f.resultJSON)
 			if err := cmp.Or(f.resolve(cmd.Flags().Changed), checkOutputs([]string{out.file}, f.source.Name, f.profile)); err != nil {

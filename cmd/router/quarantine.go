@@ -1,9 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -26,12 +26,15 @@ func quarantineCommand() *cobra.Command {
 		Use:     "quarantine",
 		Short:   "List or clear the prompts and prefixes that are contained for killing replicas",
 		Example: "  router quarantine\n  router quarantine --clear all",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			method, path := http.MethodGet, "/api/quarantine"
-			if release != "" {
+			if cmd.Flags().Changed("clear") {
+				if release == "" {
+					return usageError(errors.New("--clear needs an entry's ID, or all"))
+				}
 				if method = http.MethodDelete; release != "all" {
-					path += "/" + url.PathEscape(release)
+					path += "/" + pathSegment(release)
 				}
 			}
 			entries, err := callAdmin[[]containedEntry](cmd.Context(), &admin, method, path)

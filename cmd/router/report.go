@@ -36,7 +36,7 @@ With --baseline, the exit code is 3 if a figure has regressed.`,
 		Example: `  router report run.json --html run.html
   router report --format csv results/*.json
   router report --baseline before.json after.json`,
-		Args: cobra.MinimumNArgs(1),
+		Args: needs("a FILE that replay, calibrate or plan saved"),
 		RunE: func(cmd *cobra.Command, files []string) error {
 			switch {
 			case !slices.Contains([]report.Format{report.Text, report.CSV, report.Markdown, report.HTML}, report.Format(f.format)):

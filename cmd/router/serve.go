@@ -90,11 +90,11 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
 
 func newLogger(out io.Writer, format, level string) (*slog.Logger, error) {
 	var lowest slog.Level
-	if lowest.UnmarshalText([]byte(strings.TrimSuffix(level, "ing"))) != nil {
+	if lowest.UnmarshalText([]byte(strings.TrimSuffix(strings.ToLower(level), "ing"))) != nil {
 		return nil, usageError(fmt.Errorf("--log-level is %q; use debug, info, warn or error", level))
 	}
 	options := &slog.HandlerOptions{Level: lowest}
-	switch format {
+	switch strings.ToLower(format) {
 	case "text":
 		return slog.New(slog.NewTextHandler(out, options)), nil
 	case "json":

@@ -41,7 +41,7 @@ The actions are crash, fail, hang, freeze, slow?factor=4, heal and restart.`,
 		Example: `  router sim --bf16 4 --fp8 4 --profile gpt-oss-20b
   router sim --control 127.0.0.1:8099 --restart-after 10s
   curl -X POST 127.0.0.1:8099/replicas/0/crash`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.resolve(); err != nil {
 				return usageError(err)

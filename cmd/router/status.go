@@ -31,7 +31,7 @@ func statusCommand() *cobra.Command {
 The admin port shows the same in a browser, with charts and recent requests.`,
 		Example: `  router status --watch
   router status --json | jq '.replicas[] | select(.state != "healthy")'`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.OutOrStdout()
 			show := func() error {

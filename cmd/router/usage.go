@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return fmt.Errorf("unexpected argument %q%s", args[0], didYouMean("--", args[0], flagNames(cmd)))
+}
+
+// needs demands at least one argument, and that none is empty, as an unset shell variable leaves it.
+func needs(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 || slices.Contains(args, "") {
+			return fmt.Errorf("%s needs %s", cmd.Name(), what)
+		}
+		return nil
+	}
+}
+
+// clarifyFlagError adds to the parser's error what was likely meant.
+func clarifyFlagError(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		name := unknown.GetSpecifiedName()
+		if letters := unknown.GetSpecifiedShortnames(); letters != "" {
+			name, _, _ = strings.Cut(letters, "=")
+		}
+		return fmt.Errorf("%w%s", err, didYouMean("--", name, flagNames(cmd)))
+	}
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		flag := invalid.GetFlag()
+		if want := map[string]string{
+			"duration": "a duration with a unit, such as 30s or 5m",
+			"int":      "a whole number",
+			"uint32":   "a whole number from 0",
+			"uint64":   "a whole number from 0",
+			"float64":  "a number",
+			"bool":     "true or false",
+		}[flag.Value.Type()]; want != "" {
+			return fmt.Errorf("--%s is %q; it must be %s", flag.Name, invalid.GetValue(), want)
+		}
+	}
+	return err
+}
+
+func flagNames(cmd *cobra.Command) (names []string) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return names
+}
+
+// didYouMean returns a clause that names the choices near word, or nothing. Cobra measures nearness only among commands.
+func didYouMean(prefix, word string, choices []string) string {
+	const most = 3
+	parent := &cobra.Command{SuggestionsMinimumDistance: min(2, len(word)/2)}
+	for _, choice := range choices {
+		parent.AddCommand(&cobra.Command{Use: choice, Run: func(*cobra.Command, []string) {}})
+	}
+	near := parent.SuggestionsFor(word)
+	if len(near) == 0 || len(near) > most {
+		return ""
+	}
+	return "; did you mean " + prefix + strings.Join(near, " or "+prefix) + "?"
+}
