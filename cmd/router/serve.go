@@ -118,7 +118,7 @@ func serve(ctx context.Context, options proxy.Options, path string, load func() 
 	defer clients.Close()
 	admin, err := net.Listen("tcp", cfg.Admin.Listen)
 	if err != nil {
-		return fmt.Errorf("%w (choose another address with --admin-listen)", err)
+		return fmt.Errorf("%w (choose another address with --admin-listen; a gateway that is shutting down keeps this port until its requests have finished)", err)
 	}
 	defer admin.Close()
 	gateway, err := proxy.New(cfg, options)

@@ -65,16 +65,20 @@ The admin port shows the same in a browser, with charts and recent requests.`,
 	return cmd
 }
 
-// repeat goes on after a failure, as a gateway that is being watched may well restart.
+// repeat goes on after a failure, as a gateway that is being watched may well restart. It tells of each failure once.
 func repeat(ctx context.Context, notes io.Writer, show func() error) {
+	told := ""
 	for ticks := time.Tick(watchInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
 		}
-		if err := show(); err != nil && ctx.Err() == nil {
-			fmt.Fprintln(notes, "router:", err)
+		if err := show(); err == nil {
+			told = ""
+		} else if ctx.Err() == nil && err.Error() != told {
+			told = err.Error()
+			fmt.Fprintf(notes, "router: %s; still trying\n", told)
 		}
 	}
 }

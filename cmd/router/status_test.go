@@ -1,8 +1,12 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"os"
+	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/kvrouter/kvrouter/config"
 )
@@ -35,4 +39,23 @@ func TestStatusAndExplain(t *testing.T) {
 	expectRun(t, "explain ../a?b0-1"+at, 0, "was the only candidate")
 	expectRun(t, "explain --json ../a?b0-1"+at, 0, `"output_tokens": 3`)
 	expectRun(t, "explain .."+at, exitFailed, "None of the last")
+}
+
+func TestWatchTellsOfEachOutageOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		gone := errors.New("gone")
+		results := []error{gone, gone, nil, gone, gone, nil}
+		var notes strings.Builder
+		repeat(ctx, &notes, func() (err error) {
+			if err, results = results[0], results[1:]; len(results) == 0 {
+				stop()
+			}
+			return err
+		})
+		if want := strings.Repeat("router: gone; still trying\n", 2); notes.String() != want {
+			t.Errorf("it wrote %q", &notes)
+		}
+	})
 }
