@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/calibrate"
+	"github.com/kvrouter/kvrouter/internal/certs"
 	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/replay"
 	"github.com/kvrouter/kvrouter/internal/report"
@@ -89,7 +91,7 @@ func (f *calibrateFlags) check(ctx context.Context) error {
 	if err := cmp.Or(bf16Err, fp8Err); err != nil {
 		return err
 	}
-	if bf16.String() == fp8.String() {
+	if f.config == "" && bf16.String() == fp8.String() { // a discovered pair may share a name
 		return errors.New("--bf16 and --fp8 must be two replicas")
 	}
 	return f.Validate()
@@ -103,6 +105,10 @@ func (f *calibrateFlags) readConfig(ctx context.Context) error {
 	}
 	found := map[string]map[config.Precision]replay.Server{} // by model
 	for _, pool := range settings.Pools {
+		secure, err := certs.Client(pool.TLS, slog.New(slog.DiscardHandler))
+		if err != nil {
+			return err
+		}
 		endpoints, err := discovery.Once(ctx, pool, 10*time.Second)
 		if err != nil {
 			return fmt.Errorf("the %s gives no replicas: %w", discovery.Describe(pool), err)
@@ -111,7 +117,7 @@ func (f *calibrateFlags) readConfig(ctx context.Context) error {
 			if e.Standing != discovery.Ready {
 				continue
 			}
-			server := replay.Server{URL: e.Origin().String(), APIKey: cmp.Or(f.apiKey, string(pool.APIKey)), Dial: e.Pin(new(net.Dialer).DialContext)}
+			server := replay.Server{URL: e.Origin().String(), APIKey: cmp.Or(f.apiKey, string(pool.APIKey)), Dial: e.Pin(new(net.Dialer).DialContext), TLS: secure}
 			seen := calibrate.Look(ctx, server)
 			precision := cmp.Or(pool.Precision, config.Precision(seen.Cache.Precision))
 			for _, model := range seen.Models {

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"encoding/pem"
 	"fmt"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"testing"
 
@@ -16,13 +20,21 @@ func TestCalibrateFindsItsReplicasInAConfiguration(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer fp8.Close()
+	// The FP8 replica is behind TLS, under an authority that only the configuration names.
+	target, _ := url.Parse(fp8.URL())
+	front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(target))
+	defer front.Close()
 	other, err := replica.Start("127.0.0.1:0", replica.Options{FP8: true, Model: sim.GPTOSS()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer other.Close()
 	first := fmt.Sprintf("pools:\n- {name: a, backends: [%q]}\n- {name: other, backends: [%q]}\n", bf16, other.URL())
-	for name, content := range map[string]string{"one.yaml": first, "two.yaml": first + fmt.Sprintf("- {name: b, api_key: key, backends: [%q]}\n", fp8.URL())} {
+	for name, content := range map[string]string{
+		"one.yaml": first,
+		"two.yaml": first + fmt.Sprintf("- {name: b, api_key: key, tls: {ca_file: ca.pem}, backends: [%q]}\n", front.URL),
+		"ca.pem":   string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})),
+	} {
 		if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}

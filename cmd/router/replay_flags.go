@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -73,7 +74,8 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 	f.lists.add(f.FlagSet, "header", "headers for each request, as `NAME=VALUE`")
 	f.StringVar(&f.backend, "backend", "", "openai for text completions, or openai-chat (default: what suits the data)")
 	f.StringVar(&o.Path, "endpoint", "", "the route, such as /v1/chat/completions")
-	f.BoolVar(&f.server.Insecure, "insecure", false, "accept any TLS certificate")
+	f.server.TLS = new(tls.Config)
+	f.BoolVar(&f.server.TLS.InsecureSkipVerify, "insecure", false, "accept any TLS certificate")
 	f.IntVar(&f.wait, "ready-check-timeout-sec", 0, "wait this long for the server to start")
 
 	f.addDataFlags()

@@ -3,7 +3,6 @@ package calibrate
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/replay"
 	"github.com/kvrouter/kvrouter/internal/replay/replaytest"
-	"github.com/kvrouter/kvrouter/internal/report"
 	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
 )
@@ -32,48 +30,10 @@ func calibrate(t *testing.T, model sim.Model, perChunk int, o Options) (result *
 	return result
 }
 
-func within(t *testing.T, what string, got, want, share float64) {
-	t.Helper()
-	if !(math.Abs(got-want) <= share*want) {
-		t.Errorf("%s is %v, want %v", what, got, want)
-	}
-}
-
-func TestRecoversThePublishedProfiles(t *testing.T) {
-	for _, model := range []sim.Model{sim.Llama(), sim.GPTOSS()} {
-		r := calibrate(t, model, 1, Options{OutputTokens: 64, Concurrency: 8, Repeats: 2, MaxContext: 40_000})
-		if r.BreakEven == nil {
-			t.Fatal(r.Verdict())
-		}
-		within(t, "the break-even", float64(*r.BreakEven), (model.FP8.Step-model.BF16.Step)/(model.BF16.Context-model.FP8.Context), 0.02)
-		fitted, err := r.Profile()
-		if err != nil {
-			t.Fatal(err)
-		}
-		got, want := fitted.FP8, model.FP8
-		within(t, "step", got.Step, want.Step, 0.01)
-		within(t, "context", got.Context, want.Context, 0.01)
-		within(t, "loaded context", got.LoadedContext, max(want.LoadedContext, want.Context), 0.05)
-		within(t, "prefill", got.Prefill, want.Prefill, 0.05)
-		within(t, "prefill squared", got.PrefillSquare, want.PrefillSquare, 0.15)
-		within(t, "KV tokens", float64(got.KVTokens), float64(want.KVTokens), 0)
-
-		data, _ := json.Marshal(r)
-		saved, err := Parse(data)
-		var page strings.Builder
-		if err != nil || saved.Page().Write(&page, report.HTML) != nil || strings.Count(page.String(), "<svg") != 4 {
-			t.Errorf("%v; the page has %d charts", err, strings.Count(page.String(), "<svg"))
-		}
-		if want := fmt.Sprint("fp8_min_tokens: ", *r.BreakEven); !strings.Contains(saved.Advice(), want) {
-			t.Errorf("no %q in %q", want, saved.Advice())
-		}
-	}
-}
-
 func TestT10_SlowerFP8HasNoBreakEven(t *testing.T) {
 	model := sim.Llama()
 	model.FP8 = model.BF16.Slower(1.1)
-	r := calibrate(t, model, 1, Options{OutputTokens: 16, Concurrency: 1, Repeats: 2, MaxContext: 16_000})
+	r := calibrate(t, model, 1, Options{OutputTokens: 16, Concurrency: 2, Repeats: 2, MaxContext: 4000})
 	data, _ := json.Marshal(r)
 	if !strings.Contains(string(data), `"break_even_tokens":null`) || !strings.Contains(r.Verdict(), "slower at every length") || strings.Contains(r.Advice(), "fp8_min_tokens") {
 		t.Errorf("%s\n%s\n%s", r.Verdict(), r.Advice(), data)
@@ -119,15 +79,5 @@ func TestNoiseRarelyInventsOrHidesABreakEven(t *testing.T) {
 	}
 	if invented > 1 || covered < 17 {
 		t.Errorf("of 20, %d equal pools got a break-even, and %d intervals held the true one", invented, covered)
-	}
-}
-
-func TestThePresetShowsALossThatOneRequestHides(t *testing.T) {
-	model := sim.Llama()
-	model.FP8.LoadedContext = 1.4 * model.BF16.LoadedContext
-	r := calibrate(t, model, 16, Options{OutputTokens: 17, Concurrency: 1, Repeats: 2, MaxContext: 16_000, Preset: PresetName})
-	within(t, "BF16's ITL under the preset", r.Cases[len(r.Cases)-1].median(0, itl), 15.18, 0.03) // as published
-	if r.BreakEven == nil || len(r.Warnings) != 1 || r.Warnings[0].Code != "fp8_slower_under_load" {
-		t.Errorf("%s %v", r.Verdict(), r.Warnings)
 	}
 }

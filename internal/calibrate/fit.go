@@ -1,13 +1,13 @@
 package calibrate
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
 
 	"gonum.org/v1/gonum/mat"
-	"gonum.org/v1/gonum/stat"
 
 	"github.com/kvrouter/kvrouter/internal/report"
 	"github.com/kvrouter/kvrouter/internal/sim"
@@ -41,31 +41,58 @@ func median(values []float64) float64 {
 	if len(values) == 0 {
 		return 0
 	}
-	sorted := slices.Sorted(slices.Values(values))
+	sorted := slices.Clone(values)
+	slices.Sort(sorted)
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// fitLine is the Theil–Sen fit, which a few disturbed trials do not move.
-// Slopes count by their run, since points that lie close together say little about one.
-func fitLine(points []report.Point) Line {
-	var slopes, runs, rests []float64
-	for _, a := range points {
-		for _, b := range points {
+// theilSen fits lines that a few disturbed trials do not move. It sorts the slopes once, for any number of resamples.
+type theilSen struct {
+	points []report.Point
+	slopes []slope
+}
+
+// slope joins two points. It counts by its run, since points that lie close together say little about one.
+type slope struct {
+	from, to   int
+	value, run float64
+}
+
+func newTheilSen(points []report.Point) theilSen {
+	t := theilSen{points: points}
+	for i, a := range points {
+		for j, b := range points {
 			if b.X > a.X {
-				slopes, runs = append(slopes, (b.Y-a.Y)/(b.X-a.X)), append(runs, b.X-a.X)
+				t.slopes = append(t.slopes, slope{i, j, (b.Y - a.Y) / (b.X - a.X), b.X - a.X})
 			}
 		}
 	}
-	var line Line
-	if slopes != nil {
-		stat.SortWeighted(slopes, runs)
-		line.Slope = stat.Quantile(0.5, stat.Empirical, slopes, runs)
+	slices.SortFunc(t.slopes, func(a, b slope) int { return cmp.Compare(a.value, b.value) })
+	return t
+}
+
+// fit takes each point as many times as drawn says.
+func (t theilSen) fit(drawn []int) (line Line) {
+	half := 0.0
+	for _, s := range t.slopes {
+		half += s.run * float64(drawn[s.from]*drawn[s.to]) / 2
 	}
-	for _, p := range points {
-		rests = append(rests, p.Y-line.Slope*p.X)
+	for i := 0; half > 0 && i < len(t.slopes); i++ {
+		s := t.slopes[i]
+		line.Slope, half = s.value, half-s.run*float64(drawn[s.from]*drawn[s.to])
+	}
+	rests := make([]float64, 0, len(t.points))
+	for i, p := range t.points {
+		for range drawn[i] {
+			rests = append(rests, p.Y-line.Slope*p.X)
+		}
 	}
 	line.Intercept = median(rests)
 	return line
+}
+
+func fitLine(points []report.Point) Line {
+	return newTheilSen(points).fit(slices.Repeat([]int{1}, len(points)))
 }
 
 // fitParabola minimises the relative error. If the curve would bend down, it is a line.
@@ -115,12 +142,14 @@ func (r *Result) findBreakEven(solo []Case) {
 		}
 		return -loss.Intercept / loss.Slope
 	}
-	random, crossings, drawn := rand.New(rand.NewPCG(1, 1)), make([]float64, resamples), slices.Clone(pairs)
+	random, crossings, drawn := rand.New(rand.NewPCG(1, 1)), make([]float64, resamples), make([]int, len(pairs))
+	lines := newTheilSen(pairs)
 	for i := range crossings {
-		for j := range drawn {
-			drawn[j] = pairs[random.IntN(len(pairs))]
+		clear(drawn)
+		for range pairs {
+			drawn[random.IntN(len(pairs))]++
 		}
-		crossings[i] = crossing(fitLine(drawn))
+		crossings[i] = crossing(lines.fit(drawn))
 	}
 	slices.Sort(crossings)
 	r.Loss = fitLine(pairs)

@@ -99,7 +99,7 @@ func Look(ctx context.Context, server replay.Server) fleet.Report {
 	if err != nil {
 		return fleet.Report{}
 	}
-	options := fleet.Options{Dial: server.Dial, Logger: slog.New(slog.DiscardHandler)}
+	options := fleet.Options{Dial: server.Dial, TLS: server.TLS, Logger: slog.New(slog.DiscardHandler)}
 	return fleet.Look(ctx, fleet.Target{URL: base.String(), APIKey: server.APIKey}, options)
 }
 

@@ -6,6 +6,7 @@ package replay
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,12 +29,12 @@ const connectTimeout = 5 * time.Second
 
 // Server says where and how to send requests.
 type Server struct {
-	URL      string
-	Model    string // empty for the first that the server lists
-	APIKey   string
-	Header   http.Header
-	Insecure bool          // accept any TLS certificate
-	Wait     time.Duration // how long Connect waits for a server that is starting
+	URL    string
+	Model  string // empty for the first that the server lists
+	APIKey string
+	Header http.Header
+	TLS    *tls.Config   // nil trusts the system's authorities
+	Wait   time.Duration // how long Connect waits for a server that is starting
 
 	Dial func(ctx context.Context, network, address string) (net.Conn, error) // nil means TCP
 }

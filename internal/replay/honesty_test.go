@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -264,7 +265,7 @@ func TestTLSAndHeaders(t *testing.T) {
 	if _, err := Connect(t.Context(), target); !strings.Contains(fmt.Sprint(err), "certificate") {
 		t.Errorf("an unknown certificate: %v", err)
 	}
-	target.Insecure = true
+	target.TLS = &tls.Config{InsecureSkipVerify: true}
 	client, err := Connect(t.Context(), target)
 	if err != nil {
 		t.Fatal(err)

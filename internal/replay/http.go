@@ -60,7 +60,8 @@ func dialer(base *url.URL, server Server) func(context.Context) (net.Conn, error
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
 	}
-	secure := &tls.Config{ServerName: base.Hostname(), InsecureSkipVerify: server.Insecure}
+	secure := cmp.Or(server.TLS, new(tls.Config)).Clone()
+	secure.ServerName = cmp.Or(secure.ServerName, base.Hostname())
 	return func(ctx context.Context) (net.Conn, error) {
 		conn, err := dial(ctx, "tcp", address)
 		if err != nil || base.Scheme == "http" {
