@@ -145,7 +145,7 @@ func (r *Result) Advice() string {
 func (r *Result) Page() report.Page {
 	measured := report.Table{
 		Title:   fmt.Sprintf("Medians of %d interleaved repeats", r.Repeats),
-		Columns: []string{"At once", "Input", "Output", "TTFT ms BF16", "FP8", "ITL ms BF16", "FP8", "Out tok/s BF16", "FP8"},
+		Columns: []string{"At once", "Input", "Output", "BF16 TTFT ms", "FP8 TTFT ms", "BF16 ITL ms", "FP8 ITL ms", "BF16 tok/s", "FP8 tok/s"},
 	}
 	for _, c := range r.Cases {
 		row := []string{strings.TrimSpace(fmt.Sprint(c.Concurrency, " ", c.Preset)), fmt.Sprint(c.Input), fmt.Sprint(c.Output)}
