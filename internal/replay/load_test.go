@@ -3,6 +3,7 @@ package replay
 import (
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -116,4 +117,17 @@ func TestSearchBracketsTheHighestRate(t *testing.T) {
 			t.Errorf("capacity %v: got %v to %v", capacity, low, high)
 		}
 	}
+}
+
+func TestAPauseBeforeTheEndCountsInTheThroughput(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, _ := scripted(t, (*call).answer)
+		bench := prepare(t, server, prompts(t, 5), Options{})
+		load := Load{Rate: 0.1, Burstiness: math.Inf(1), Duration: 16 * time.Second}
+		near(t, "requests a second", mustRun(t, bench, load).RequestThroughput, 1.0/16, 0)
+		load.Duration = time.Second
+		if _, err := bench.Run(t.Context(), load, nil); err == nil || !strings.Contains(err.Error(), "no request fell due") {
+			t.Errorf("a run without requests: %v", err)
+		}
+	})
 }

@@ -87,6 +87,9 @@ func (b *Bench) run(parent context.Context, load Load, rows int, progress func()
 	if errors.Is(cause, errRefused) {
 		return nil, cause
 	}
+	if r.tally.rows == 0 && parent.Err() == nil {
+		return nil, UsageError(fmt.Sprintf("no request fell due (%v): raise --duration", load))
+	}
 	return r.result(elapsed, parent.Err() != nil), nil
 }
 
@@ -139,7 +142,11 @@ func (r *run) dispatch(ctx context.Context, jobs <-chan job) {
 	free := start // when the last wait for a slot ended
 	for j := range jobs {
 		due := start.Add(j.at)
-		if r.load.Duration > 0 && j.at >= r.load.Duration || !sleep(ctx, time.Until(due)) {
+		if r.load.Duration > 0 && j.at >= r.load.Duration {
+			sleep(ctx, time.Until(start.Add(r.load.Duration))) // the pause is part of the load, so it counts in the throughput
+			return
+		}
+		if !sleep(ctx, time.Until(due)) {
 			return
 		}
 		select {

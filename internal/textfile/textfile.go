@@ -55,6 +55,9 @@ type lineEnds struct {
 
 func (l *lineEnds) Read(p []byte) (int, error) {
 	n, err := l.r.Read(p)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("the file was cut short")
+	}
 	if !l.afterCR && bytes.IndexByte(p[:n], '\r') < 0 {
 		return n, err
 	}
