@@ -278,7 +278,7 @@ func TestC10_LethalCacheHitUnderLoad(t *testing.T) {
 
 func TestRandomCrashesLoseAndBlameNothing(t *testing.T) {
 	for seed := range uint64(3) {
-		run(t, "failover: {attempts: 8}", equal(4, vllm.Config{Gap: 200 * ms, Prefill: ms}), func(g *rig) {
+		run(t, "failover: {attempts: 8}", equal(4, vllm.Config{Gap: 100 * ms, Prefill: ms}), func(g *rig) {
 			random, system := rand.New(rand.NewPCG(seed, 0)), g.text(300)
 			var all []*exchange
 			for i := range 240 {

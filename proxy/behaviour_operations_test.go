@@ -169,7 +169,7 @@ func TestC14_MemoryLevelsOff(t *testing.T) {
 		}
 		start := round()
 		round()
-		between(g, "KiB of heap after two more rounds", round(), 0, start+1024)
+		between(g, "KiB of heap after two more rounds", round(), 0, start+3000) // their prompts are 12,500
 	})
 }
 

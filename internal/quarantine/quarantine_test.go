@@ -151,3 +151,18 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 		}
 	}
 }
+
+func TestAFleetThatKeepsCrashingTakesMoreEvidence(t *testing.T) {
+	for unrelated, want := range map[int]int{2: 2, 3: 3, 6: 4, 20: 4} {
+		s, crashes := newScene(t), 0
+		for range unrelated {
+			s.crash()
+		}
+		for s.now += 2 * related; len(s.Entries(s.now)) == 0 && crashes < 10; crashes++ {
+			s.crash(starting("x", 0))
+		}
+		if crashes != want {
+			t.Errorf("after %d unrelated crashes it took %d, want %d", unrelated, crashes, want)
+		}
+	}
+}

@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// For so many unrelated deaths, one more of a prompt's own is put down to chance, up to a limit.
+const deathsPerChance, mostByChance = 3, 2
+
 // caseAgainst returns the deaths that a prompt is to blame for, if they are enough.
 // How many it takes depends on how easily chance could have brought them about.
 func (w *Ward) caseAgainst(key uint64) (deaths []*Death) {
@@ -28,10 +31,14 @@ func (w *Ward) caseAgainst(key uint64) (deaths []*Death) {
 	}
 	alike := slices.Max(delays)-slices.Min(delays) < slices.Min(delays)/10
 	quick := max(delays[n-1], delays[n-2]) < Settle
-	guilty := atStart >= 2 && quick || prefills >= 3 || n >= 3 && (alike || quick) || n >= 5
 	// Where replicas are dying anyway, a request that runs for a while will meet some of those deaths.
-	calm := !slices.ContainsFunc(w.deaths, func(d *Death) bool { return !d.explained && !d.saw(key) && deaths[n-1].at-d.at < unrest })
-	if guilty || calm && (atStart >= 2 || unseen >= 2 && alike || n >= 4) {
+	unrelated := 0
+	for _, d := range w.deaths {
+		unrelated += count(!d.explained && !d.saw(key) && deaths[n-1].at-d.at < unrest)
+	}
+	chance := min(unrelated/deathsPerChance, mostByChance)
+	guilty := atStart >= 2+chance && quick || prefills >= 3+chance || n >= 3+chance && (alike || quick) || n >= 5+chance
+	if guilty || unrelated == 0 && (atStart >= 2 || unseen >= 2 && alike || n >= 4) {
 		return deaths
 	}
 	return nil
