@@ -12,6 +12,7 @@ import (
 
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 	"github.com/kvrouter/kvrouter/internal/status"
+	"github.com/kvrouter/kvrouter/internal/valkeytest"
 	"github.com/kvrouter/kvrouter/proxy"
 )
 
@@ -23,7 +24,7 @@ const (
 // crew is a rig's gateway, with a Valkey and further gateways of the same settings.
 type crew struct {
 	*rig
-	valkey *vllm.Valkey
+	valkey *valkeytest.Fake
 	text   string
 	others []*mate
 }
@@ -39,7 +40,7 @@ type mate struct {
 func runCluster(t *testing.T, settings string, fleet replicas, test func(*crew, *mate)) {
 	t.Helper()
 	run(t, clustered+settings, fleet, func(g *rig) {
-		c := &crew{rig: g, valkey: g.network.StartValkey(valkeyAddress), text: clustered + settings}
+		c := &crew{rig: g, valkey: valkeytest.Serve(g.network.Listen(valkeyAddress)), text: clustered + settings}
 		defer func() {
 			for _, m := range c.others {
 				m.leave()
@@ -189,7 +190,7 @@ func TestClusterSharesDrainsAcrossAnOutage(t *testing.T) {
 		c.pass(time.Second)
 		other.operate(http.MethodPost, "/api/replicas/bf16/resume")
 		other.operate(http.MethodPost, target+"/drain")
-		c.valkey = c.network.StartValkey(valkeyAddress)
+		c.valkey = valkeytest.Serve(c.network.Listen(valkeyAddress))
 		c.pass(3 * time.Second)
 		same(c.rig, "states after the outage", c.ownReplica(0).State+" "+c.ownReplica(1).State, "draining healthy")
 	})

@@ -28,8 +28,8 @@ func measure(ctx context.Context, bench *rig.Bench, name string, t trial, capaci
 		return nil, err
 	}
 	defer fleet.Close()
-	tenants := fmt.Sprintf("[{name: steady, keys: [steady]}, {name: neighbour, keys: [neighbour], %s}]", t.settings)
-	gateway, err := bench.Start(ctx, name, rig.Settings{Backends: fleet.URLs(), Tenants: tenants})
+	tenants := fmt.Sprintf("tenants: [{name: steady, keys: [steady]}, {name: neighbour, keys: [neighbour], %s}]", t.settings)
+	gateway, err := bench.Start(ctx, name, rig.Settings{Backends: fleet.URLs(), More: tenants})
 	if err != nil {
 		return nil, err
 	}

@@ -37,9 +37,7 @@ func (g *Gateway) configure() error {
 		if g.settings.Stall > 0 {
 			text += fmt.Sprintf("timeouts: {first_token: %v, stall: %[1]v}\n", g.settings.Stall)
 		}
-		if g.settings.Tenants != "" {
-			text += "tenants: " + g.settings.Tenants + "\n"
-		}
+		text += g.settings.More
 	case Nginx:
 		servers := strings.ReplaceAll(strings.Join(g.settings.Backends, "; "), "http://", "server ")
 		text = fmt.Sprintf(nginxFile, g.path(""), servers, g.listen, bodyMiB, cmp.Or(g.settings.Stall, time.Hour).Milliseconds())

@@ -19,8 +19,8 @@ type Settings struct {
 	Backends []string
 	// Stall is how long a replica may be silent before another is tried, where the gateway has such a setting.
 	Stall time.Duration
-	// Tenants is router's setting of that name, as a line of YAML.
-	Tenants string
+	// More is further lines of router's configuration.
+	More string
 }
 
 // Gateway is a running gateway.
@@ -67,7 +67,11 @@ func (b *Bench) Start(ctx context.Context, name string, settings Settings) (*Gat
 	return g, nil
 }
 
-func (g *Gateway) path(kind string) string { return filepath.Join(g.dir, g.Name+"."+kind) }
+// path has the port in it, since several gateways may run at once.
+func (g *Gateway) path(kind string) string {
+	_, port, _ := net.SplitHostPort(g.listen)
+	return filepath.Join(g.dir, g.Name+"."+port+"."+kind)
+}
 
 func (g *Gateway) pickPorts() error {
 	for _, address := range []*string{&g.listen, &g.admin} {
@@ -121,10 +125,21 @@ func (g *Gateway) Log() string {
 	return string(log[max(0, len(log)-4000):])
 }
 
+// Finish sends SIGTERM, and waits until the gateway has ended its requests and exited.
+func (g *Gateway) Finish() error {
+	err := syscall.Kill(g.pid, syscall.SIGTERM)
+	<-g.exited
+	return err
+}
+
 // Stop kills the gateway's process group.
 func (g *Gateway) Stop() {
-	_ = syscall.Kill(-g.pid, syscall.SIGKILL) // It may have exited by itself.
-	<-g.exited
+	select {
+	case <-g.exited:
+	default:
+		_ = syscall.Kill(-g.pid, syscall.SIGKILL) // It may be exiting by itself.
+		<-g.exited
+	}
 }
 
 // get returns the body of a 200. It leaves no connection open, since the benchmarks count them.

@@ -1,4 +1,4 @@
-package replicatest
+package valkeytest
 
 import (
 	"bufio"
@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// Valkey is as much of that server as a cluster uses. It never trims or expires a stream.
-type Valkey struct {
+// Fake is as much of Valkey as a cluster uses. It never trims or expires a stream.
+type Fake struct {
 	listener net.Listener
 	killed   chan struct{}
 
@@ -28,9 +28,9 @@ type streamEntry struct {
 	field, value   string
 }
 
-// StartValkey serves an empty Valkey on an address.
-func (n *Network) StartValkey(address string) *Valkey {
-	v := &Valkey{listener: n.Listen(address), killed: make(chan struct{}), streams: map[string][]streamEntry{}, grown: make(chan struct{})}
+// Serve starts an empty Fake.
+func Serve(listener net.Listener) *Fake {
+	v := &Fake{listener: listener, killed: make(chan struct{}), streams: map[string][]streamEntry{}, grown: make(chan struct{})}
 	go func() {
 		for {
 			conn, err := v.listener.Accept()
@@ -44,26 +44,26 @@ func (n *Network) StartValkey(address string) *Valkey {
 }
 
 // Kill closes the port and every connection. Call it once.
-func (v *Valkey) Kill() {
+func (v *Fake) Kill() {
 	v.listener.Close()
 	close(v.killed)
 }
 
 // Freeze has the server ignore commands, or heed them again.
-func (v *Valkey) Freeze(frozen bool) {
+func (v *Fake) Freeze(frozen bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.frozen = frozen
 }
 
 // Dump returns all that is stored.
-func (v *Valkey) Dump() string {
+func (v *Fake) Dump() string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return fmt.Sprint(v.streams)
 }
 
-func (v *Valkey) serve(conn net.Conn) {
+func (v *Fake) serve(conn net.Conn) {
 	go func() {
 		<-v.killed
 		conn.Close()
@@ -88,7 +88,7 @@ func bulk(text string) string { return fmt.Sprintf("$%d\r\n%s\r\n", len(text), t
 
 func (e streamEntry) id() string { return bulk(fmt.Sprintf("%d-%d", e.millis, e.serial)) }
 
-func (v *Valkey) answer(words []string) string {
+func (v *Fake) answer(words []string) string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.frozen {
@@ -124,7 +124,7 @@ func (v *Valkey) answer(words []string) string {
 
 const null = "_\r\n"
 
-func (v *Valkey) read(count int, keysAndIDs []string) string {
+func (v *Fake) read(count int, keysAndIDs []string) string {
 	var streams []string
 	half := len(keysAndIDs) / 2
 	for i, key := range keysAndIDs[:half] {

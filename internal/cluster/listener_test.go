@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"log/slog"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// recorder is a gateway with one replica, "a".
+type recorder struct {
+	router   *routing.Router
+	requests map[string]int
+	tokens   float64
+	owners   chan Owner
+	marks    chan Mark
+}
+
+func newRecorder(t testing.TB) *recorder {
+	router, err := routing.New(routing.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	router.Upsert(0, routing.Replica{ID: "a", Models: []routing.Model{{Name: "llama"}}})
+	return &recorder{router: router, requests: map[string]int{}, owners: make(chan Owner, 1000), marks: make(chan Mark, 1000)}
+}
+
+func (r *recorder) Route(use func(time.Duration, *routing.Router))  { use(time.Second, r.router) }
+func (r *recorder) Inherit(_ string, owed float64, _ time.Duration) { r.tokens = owed }
+func (r *recorder) Own(o Owner)                                     { r.owners <- o }
+func (r *recorder) Mark(m Mark)                                     { r.marks <- m }
+func (r *recorder) replica() routing.ReplicaStatus                  { return r.router.Status(time.Second)[0] }
+
+func (r *recorder) Charge(tenant string, requests int, tokens float64) {
+	r.requests[tenant], r.tokens = requests, r.tokens+tokens
+}
+
+func listenerOf(r *recorder) *listener {
+	return newListener(New(r, Options{Logger: slog.New(slog.DiscardHandler)}), position{millis: 1})
+}
+
+func sample(t testing.TB, name string) entry {
+	data, err := os.ReadFile("testdata/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return entry{data: string(data)}
+}
+
+// The samples are what a released gateway leaves in Valkey. Never change them.
+func TestFormat1IsRead(t *testing.T) {
+	r := newRecorder(t)
+	l := listenerOf(r)
+	l.hear(new(decode[news](l, traffic, sample(t, "traffic-v1.json"))))
+	l.passMarks()
+	if s := r.replica(); s.InFlight != 1 || s.Prefilling != 0 || s.CachedTokens != 1000 || r.requests["search"] != 1 || r.tokens != 1100 {
+		t.Errorf("the replica has %+v, and the tenant %v requests and %v tokens", s, r.requests, r.tokens)
+	}
+	if drain, contain := <-r.marks, <-r.marks; drain.Kind != Drain || !drain.On || !contain.On || contain.Entry.Hash != 1<<64-1 || contain.Entry.Depth != 2 {
+		t.Errorf("the marks are %+v and %+v", drain, contain)
+	}
+	if got := decode[[]Owner](l, owners, sample(t, "owners-v1.json")); !slices.Equal(got, []Owner{{1<<64 - 1, "a", "search", 7}}) {
+		t.Errorf("the owners are %+v", got)
+	}
+}
+
+func TestANewSessionVoidsWhatTheLastLeftOpen(t *testing.T) {
+	r := newRecorder(t)
+	l := listenerOf(r)
+	n := decode[news](l, traffic, sample(t, "traffic-v1.json"))
+	l.hear(&n)
+	l.hear(&news{From: n.From, Session: n.Session + 1})
+	if s := r.replica(); s.InFlight != 0 || r.requests["search"] != 0 {
+		t.Errorf("the replica has %+v, and the tenant %v", s, r.requests)
+	}
+}
+
+func TestMarksConvergeInAnyOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		heard := rapid.SliceOf(rapid.Custom(func(t *rapid.T) Mark {
+			return Mark{Name: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "name"), On: rapid.Bool().Draw(t, "on"), At: time.Unix(rapid.Int64Range(1, 3).Draw(t, "at"), 0)}
+		})).Draw(t, "marks")
+		one, other := marks{all: map[markKey]Mark{}}, marks{all: map[markKey]Mark{}}
+		for i, m := range rapid.Permutation(heard).Draw(t, "order") {
+			one.merge(heard[i])
+			other.merge(m)
+		}
+		for key, m := range one.all {
+			if other.all[key] != m {
+				t.Fatalf("%+v and %+v", m, other.all[key])
+			}
+		}
+		if one.set(time.Unix(0, 0), Mark{Name: "a", On: true}); !other.merge(one.all[markKey{name: "a"}]) {
+			t.Fatal("a mark from a slow clock is ignored")
+		}
+	})
+}
+
+func FuzzNews(f *testing.F) {
+	f.Add(sample(f, "traffic-v1.json").data)
+	f.Add(`{"from":"x","placed":[{"replica":"a","blocks":"AQAAAAAAAAAAAAAAAQAAAAAAAAAAAAAA","tokens":-1}],"progress":[[0,18446744073709551615]]}`)
+	f.Fuzz(func(t *testing.T, data string) {
+		r := newRecorder(t)
+		l := listenerOf(r)
+		n := decode[news](l, traffic, entry{data: data})
+		l.recall(&n, 0)
+		l.hear(&n)
+		if l.dropSilent(0); r.replica().InFlight != 0 {
+			t.Errorf("a peer that is gone has left %+v", r.replica())
+		}
+	})
+}

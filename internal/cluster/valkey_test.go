@@ -1,0 +1,91 @@
+//go:build servers
+
+package cluster
+
+import (
+	"log/slog"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/valkeytest"
+)
+
+func options(t *testing.T) (Options, *valkeytest.Server) {
+	server, err := valkeytest.Start()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(server.Kill)
+	return Options{URL: server.URL + "/3", Name: "test", Dial: new(net.Dialer).DialContext, Logger: slog.New(slog.DiscardHandler)}, server
+}
+
+func join(t *testing.T, o Options) (*Member, *recorder) {
+	r := newRecorder(t)
+	m := New(r, o)
+	m.Join()
+	t.Cleanup(m.Leave)
+	return m, r
+}
+
+func next[T Mark | Owner](t *testing.T, heard <-chan T) T {
+	select {
+	case value := <-heard:
+		return value
+	case <-time.After(time.Minute):
+		t.Fatal("nothing was heard")
+		return *new(T)
+	}
+}
+
+func TestRealServerCarriesNewsAcrossARestart(t *testing.T) {
+	o, server := options(t)
+	first, _ := join(t, o)
+	_, heard := join(t, o)
+	owner := Owner{Response: 1 << 63, Replica: "a", Tenant: "t"}
+	if first.Own(owner); next(t, heard.owners) != owner {
+		t.Error("another owner came")
+	}
+	server.Kill()
+	first.Set(Mark{Kind: Drain, Name: "a", On: true})
+	if err := server.Restart(); err != nil {
+		t.Fatal(err)
+	}
+	if m := next(t, heard.marks); m.Name != "a" || !m.On {
+		t.Errorf("got %+v", m)
+	}
+	o.Name = "other"
+	if stranger, heard := join(t, o); stranger.Status() != (Status{}) || len(heard.marks) > 0 {
+		t.Errorf("another cluster's gateway has %+v and %d marks", stranger.Status(), len(heard.marks))
+	}
+}
+
+func TestRealServerRefusesAWrongPassword(t *testing.T) {
+	o, _ := options(t)
+	o.URL = strings.Replace(o.URL, valkeytest.Password, "password", 1)
+	m, _ := join(t, o)
+	if err := m.Status().Err; err == nil || !strings.Contains(err.Error(), "WRONGPASS") || strings.Contains(err.Error(), "password") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestRealServerIsKeptToSize(t *testing.T) {
+	o, _ := options(t)
+	m, heard := join(t, o)
+	for range 3 * keptBytes >> 20 {
+		m.Own(Owner{Replica: strings.Repeat("a", 1<<20)})
+		next(t, heard.owners)
+	}
+	s, err := connect(t.Context(), &o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.client.Close()
+	if n, err := s.do(t.Context(), s.client.B().Xlen().Key(s.key(owners)).Build()).AsInt64(); n < 30 || n > 40 {
+		t.Errorf("%d entries of 1 MiB are kept: %v", n, err)
+	}
+	if left, err := s.do(t.Context(), s.client.B().Ttl().Key(s.key(traffic)).Build()).AsInt64(); left <= 0 {
+		t.Errorf("the stream expires in %d s: %v", left, err)
+	}
+}
