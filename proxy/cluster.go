@@ -96,7 +96,7 @@ func (g ear) Own(o cluster.Owner) { g.owners.Add(o.Response, o) }
 func (g ear) Mark(m cluster.Mark) {
 	switch e := m.Entry; {
 	case m.Kind == cluster.Drain:
-		g.dispatcher.drain(m.Name, m.On)
+		g.dispatcher.drainWhenFound(m.Name, m.On, m.Until.IsZero())
 	case m.Kind != cluster.Contain || m.Name == "":
 	case m.On && e != nil:
 		g.ward.Adopt(quarantine.Entry{

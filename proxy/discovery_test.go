@@ -164,6 +164,17 @@ func TestOutagesAndReloadsKeepTheList(t *testing.T) {
 	})
 }
 
+func TestASharedDrainWaitsForItsReplica(t *testing.T) {
+	runCluster(t, `pools: [{name: a, backends: ["http://r0:8000", "http://r1:8000"]}]`, equal(2, vllm.Config{}), func(c *crew, other *mate) {
+		a, _ := c.discover(clustered + onePool)
+		a.list(c.pod(0, "", discovery.Ready))
+		other.operate(http.MethodPost, "/api/replicas/r1:8000/drain")
+		c.pass(50 * ms)
+		a.list(c.pod(0, "", discovery.Ready), c.pod(1, "", discovery.Ready))
+		same(c.rig, "the roster", c.roster(), "a r0 healthy, a r1 draining")
+	})
+}
+
 func TestAPoolWakesFromZero(t *testing.T) {
 	for name, label := range map[string]string{"long": "long", `""`: "default"} {
 		path := filepath.Join(t.TempDir(), "replicas.txt") // not there at first

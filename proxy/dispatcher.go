@@ -23,15 +23,15 @@ type dispatcher struct {
 	ward    *quarantine.Ward
 	cluster *cluster.Member
 
-	mu           sync.Mutex
-	router       *routing.Router
-	replicas     []*replica          // the listed ones in order, then those that are finishing their requests
-	byID         map[string]*replica // the listed ones
-	byEngine     map[string]*replica // the same, by the ids that routing knows
-	waiting      map[*routing.Ticket]*attempt
-	drainedPools map[string]bool // a replica that joins one is drained too
-	retries      health.RetryBudget
-	closed       bool
+	mu       sync.Mutex
+	router   *routing.Router
+	replicas []*replica          // the listed ones in order, then those that are finishing their requests
+	byID     map[string]*replica // the listed ones
+	byEngine map[string]*replica // the same, by the ids that routing knows
+	waiting  map[*routing.Ticket]*attempt
+	drains   map[string]bool // for replicas yet to join: by pool, or by id
+	retries  health.RetryBudget
+	closed   bool
 }
 
 var errNotReached = errors.New("no replica has been reached yet")

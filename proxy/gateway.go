@@ -85,7 +85,7 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	g.cluster = g.newMember(cfg.Cluster)
 	g.dispatcher = dispatcher{
 		now: g.now, logger: options.Logger, ward: &g.ward, cluster: g.cluster, router: router,
-		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{}, drainedPools: map[string]bool{},
+		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{}, drains: map[string]bool{},
 	}
 	if g.owners, err = lru.New[uint64, cluster.Owner](cluster.KeptOwners); err != nil {
 		return nil, err

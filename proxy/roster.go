@@ -134,7 +134,11 @@ func (d *dispatcher) review(now time.Duration) {
 			continue
 		}
 		if pool := p.poolName(); pool != p.joined {
-			p.joined, p.draining = pool, p.draining || d.drainedPools[pool]
+			p.joined, p.draining = pool, p.draining || d.drains[pool]
+			if draining, foretold := d.drains[p.id]; foretold {
+				p.draining = draining
+				delete(d.drains, p.id)
+			}
 		}
 		state, reason := d.stateOf(p)
 		if state != p.state || (reason == "") != (p.reason == "") {
@@ -208,10 +212,25 @@ func (d *dispatcher) announce(p *replica, state routing.State, reason string) {
 func (d *dispatcher) drain(target string, draining bool) (ids []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	return d.setDraining(target, draining)
+}
+
+// drainWhenFound is drain for another gateway's word, which may come before this one has discovered the target.
+// It is not kept if it is about to lapse, as it does for a replica that has left.
+func (d *dispatcher) drainWhenFound(target string, draining, lasting bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.drains, target)
+	if ids := d.setDraining(target, draining); len(ids) == 0 && lasting {
+		d.drains[target] = draining
+	}
+}
+
+func (d *dispatcher) setDraining(target string, draining bool) (ids []string) {
 	for _, p := range d.replicas {
 		if p.listed && (target == p.id || target == p.poolName() || target == p.host || target == p.address || strings.TrimSuffix(target, "/") == p.url) {
 			if p.draining, ids = draining, append(ids, p.id); target == p.poolName() {
-				d.drainedPools[target] = draining
+				d.drains[target] = draining
 			}
 		}
 	}
