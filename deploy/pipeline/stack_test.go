@@ -71,6 +71,7 @@ pools:
   - {name: silent, backends: [%q]}
   - {name: flapping, backends: [%q]}
   - {name: gone, backends: [%q]}
+  - {name: undiscovered, file: missing.txt}
 `, adminToken, tenantKey, replicaKey, urls[0][1], urls[1][1], urls[2][1], urls[3][1],
 		ailing(t, "vllm:kv_cache_usage_perc 0.97\n", func() bool { return true }),
 		ailing(t, "", func() bool { return true }),
