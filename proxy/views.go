@@ -47,6 +47,9 @@ func (d *dispatcher) replicaViews() []status.Replica {
 		if !p.listed {
 			v.State, v.Reason = routing.Draining, "it is no longer listed"
 		}
+		for _, id := range p.engines {
+			v.ShadowTokens += beliefs[id].CachedTokens
+		}
 		if v.State == routing.Healthy {
 			var worst routing.ReplicaStatus
 			for _, id := range p.engines {

@@ -66,6 +66,8 @@ type Replica struct {
 	// What routing believes of a healthy replica, or of its worst data-parallel engine.
 	Backlog  *float64 `json:"backlog_ms"` // the wait that a new prompt would have
 	Slowdown *float64 `json:"slowdown"`   // against its pool; 1 if it is alike
+
+	ShadowTokens int `json:"shadow_tokens"` // that routing believes to be in its prefix cache
 }
 
 // Routing is the reply of /api/routing.

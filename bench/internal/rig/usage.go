@@ -50,6 +50,23 @@ func (g *Gateway) Usage() (Usage, error) {
 	return sum, nil
 }
 
+// PeakResident returns the most bytes that the gateway's first process has held.
+func (g *Gateway) PeakResident() (int, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", g.pid))
+	if err != nil {
+		return 0, err
+	}
+	var kib int
+	_, peak, _ := bytes.Cut(status, []byte("VmHWM:"))
+	_, err = fmt.Sscan(string(peak), &kib)
+	return kib << 10, err
+}
+
+// Admin returns a page of router's admin port.
+func (g *Gateway) Admin(ctx context.Context, path string) ([]byte, error) {
+	return get(ctx, "http://"+g.admin+path)
+}
+
 // cpuTime reads a process's CPU clock, which counts nanoseconds where /proc counts hundredths of a second.
 func cpuTime(pid int) time.Duration {
 	const schedulerClock = 2 // as clock_getcpuclockid(3) forms the id
@@ -69,7 +86,7 @@ func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
 	}
 	h := Holdings{Descriptors: usage.Descriptors}
 
-	body, err := get(ctx, "http://"+g.admin+"/api/replicas")
+	body, err := g.Admin(ctx, "/api/replicas")
 	if err != nil {
 		return h, err
 	}
@@ -99,7 +116,7 @@ func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
 
 // Metrics returns router's gauges and counters, each summed over its labels.
 func (g *Gateway) Metrics(ctx context.Context) (map[string]float64, error) {
-	page, err := get(ctx, "http://"+g.admin+"/metrics")
+	page, err := g.Admin(ctx, "/metrics")
 	if err != nil {
 		return nil, err
 	}
