@@ -79,7 +79,7 @@ func (d *dispatcher) seat(now time.Duration, members []member) {
 			d.logger.Info("replica removed", "replica", p.id, "url", p.url, "pool", p.poolName(), "in_flight", len(p.attempts))
 		}
 		d.withdraw(now, p)
-		p.listed, p.state, d.replicas = false, routing.Down, append(d.replicas, p)
+		p.listed, p.joined, p.state, d.replicas = false, "", routing.Down, append(d.replicas, p)
 	}
 	for _, m := range members {
 		d.enrol(now, m.replica)
