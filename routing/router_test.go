@@ -296,3 +296,30 @@ func TestPolicies(t *testing.T) {
 		})
 	}
 }
+
+func TestRoutersThatSeeEachOthersLoadAgreeOnNewConversations(t *testing.T) {
+	routers := []*rig{newRig(t, Options{}, equal(4)...), newRig(t, Options{}, equal(4)...)}
+	for i, g := range routers {
+		g.random = newRandom(uint64(10 + i))
+		for _, q := range g.prompts(5+i, 300) { // unequal loads, so that no decision is a tie
+			g.stream(q)
+		}
+		for range 10 {
+			for _, p := range equal(4) {
+				g.Observe(g.now, p.ID, Signals{Running: known(6), Waiting: known(0), KVUsage: known(0.02)})
+			}
+		}
+	}
+	var homes []string
+	for range 40 {
+		opening := routers[0].prompt(2000)
+		first, second := routers[0].submit(opening), routers[1].submit(routers[1].extend(opening, 500))
+		homes = append(homes, routers[0].placed(first).Replica)
+		if got := routers[1].placed(second).Replica; got != homes[len(homes)-1] {
+			t.Errorf("the second turn went to %s, the first to %s", got, homes[len(homes)-1])
+		}
+		routers[0].cancel(first)
+		routers[1].cancel(second)
+	}
+	between(t, "one replica's share", count(homes, "0"), 3, 20)
+}

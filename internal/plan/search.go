@@ -29,9 +29,24 @@ func (s *Scenario) Answer(ctx context.Context, q Question, rate float64) ([]Resu
 // Capacity returns the run at the highest rate that reaches the attainment. If none does, it returns the run at the
 // lowest rate tried, and false.
 func (s *Scenario) Capacity(ctx context.Context) (Result, bool, error) {
+	return s.search(ctx, s.OwnRate(), 2)
+}
+
+// CapacityNear is Capacity in fewer runs, given a good guess.
+func (s *Scenario) CapacityNear(ctx context.Context, guess float64) (Result, bool, error) {
+	return s.search(ctx, guess, math.Pow(precision, 4))
+}
+
+// Sustains reports whether the attainment is reached at a rate.
+func (s *Scenario) Sustains(ctx context.Context, rate float64) (bool, error) {
+	r, err := s.run(ctx, rate, s.Attainment)
+	return r.Met >= s.Attainment, err
+}
+
+// search brackets the capacity in growing steps, and then bisects.
+func (s *Scenario) search(ctx context.Context, rate, step float64) (Result, bool, error) {
 	var best Result
-	low, high := 0.0, math.Inf(1)
-	for rate := s.OwnRate(); high > low*precision; {
+	for low, high := 0.0, math.Inf(1); high > low*precision*(1+1e-9); step *= step {
 		r, err := s.run(ctx, rate, s.Attainment)
 		if err != nil {
 			return r, false, err
@@ -43,11 +58,11 @@ func (s *Scenario) Capacity(ctx context.Context) (Result, bool, error) {
 		}
 		switch {
 		case math.IsInf(high, 1):
-			rate *= 2
+			rate *= min(step, 2)
 		case low > 0:
 			rate = math.Sqrt(low * high)
 		case rate > s.OwnRate()*lowestRate:
-			rate /= 4
+			rate /= min(step, 4)
 		default:
 			r, err := s.Run(ctx, rate)
 			return r, false, err
