@@ -55,7 +55,7 @@ func (l *wordLists) add(flags *pflag.FlagSet, name, usage string) {
 
 // adopt gives each argument to the list that came last before it.
 func (l *wordLists) adopt(args []string) error {
-	for i := len(l.uses) - 1; i >= 0; i-- {
+	for i := range slices.Backward(l.uses) {
 		use := &l.uses[i]
 		use.words, args = append(use.words, args[use.after:]...), args[:use.after]
 	}

@@ -61,16 +61,16 @@ func RunsPage(runs []Run) Page {
 
 // about says what a run, or its whole sweep, measured.
 func (r Run) about() string {
-	text := fmt.Sprintf("%s: %s on %s", r.Name, cmp.Or(r.Dataset.Name, "unstated data"), cmp.Or(r.Model, "an unstated model"))
+	parts := []string{fmt.Sprintf("%s: %s on %s", r.Name, cmp.Or(r.Dataset.Name, "unstated data"), cmp.Or(r.Model, "an unstated model"))}
 	for _, name := range replay.Metrics() {
 		if bound, ok := r.Objectives[name]; ok {
-			text += fmt.Sprintf(", %s within %g ms", strings.ToUpper(name), bound)
+			parts = append(parts, fmt.Sprintf("%s within %g ms", strings.ToUpper(name), bound))
 		}
 	}
 	if r.maxRate > 0 {
-		text += fmt.Sprintf(", met up to %.4g requests/s", r.maxRate)
+		parts = append(parts, fmt.Sprintf("met up to %.4g requests/s", r.maxRate))
 	}
-	return text
+	return strings.Join(parts, ", ")
 }
 
 // sweepCharts join the runs of each sweep, and separate runs that have one label.
