@@ -3,7 +3,7 @@ package routing
 import "time"
 
 const (
-	backlogShare = 0.2  // of the TTFT objective: with more prefill ahead, a request waits in the router
+	backlogShare = 0.5  // of the TTFT objective: with more prefill ahead, a request waits in the router
 	stepTokens   = 8192 // less pending prefill than this may not even fill an engine's step
 	holdShare    = 0.1  // of the TTFT objective: what a busy replica must save to be worth waiting for
 	impatience   = 0.3  // and what it must save besides, per second waited

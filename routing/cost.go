@@ -11,6 +11,7 @@ import (
 const (
 	waitWeight       = 2    // waiting for the first token is felt more than a slower answer
 	othersWeight     = 0.5  // the others are halfway through, on average
+	usualWeight      = 3    // a replica's conversations come back, so its usual load says more than its present one
 	reuseWeight      = 60   // recomputing a prefix also takes cache and compute from every later request
 	preferenceWeight = 0.1  // of the request's own time on an idle replica
 	overflowWeight   = 20   // times the answer's duration, per whole KV cache of overflow
@@ -22,18 +23,20 @@ const (
 
 // rankByCost prices each offer at the latency that t would add to everyone on that replica.
 func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*offer {
-	warmest := &offers[0]
+	warmest, live := &offers[0], 0.0
 	for i := range offers {
+		live += offers[i].requests()
 		if o := &offers[i]; o.cached > warmest.cached || o.cached == warmest.cached && o.match.hot < warmest.match.hot {
 			warmest = o
 		}
 	}
-	known := true
+	known, fill := true, 0.0
 	for i := range offers {
 		o := &offers[i]
 		known = known && o.replica.pool.known()
 		o.replica.fade(now, r.horizon(t))
-		r.price(now, t, o, warmest)
+		fill += o.replica.usual.context / o.replica.capacity() / float64(len(offers))
+		r.price(now, t, o, warmest, min(live/float64(len(offers)), 1))
 		o.busy = r.cannotStart(now, t, o)
 	}
 	r.preferByLength(t, offers)
@@ -49,7 +52,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	// Risk takes a look at the running streams, so only the finalists get one.
 	for _, o := range ranked {
 		harm := r.harm(now, t, o)
-		o.Risk = missWeight * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
+		o.Risk = missWeight * roominess(fill) * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
 		o.Cost += o.Risk
 		o.busy = o.busy || r.mustSpare(now, t) && harm > 1 && !t.owed
 	}
@@ -57,7 +60,15 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	return ranked
 }
 
-func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer) {
+// roominess raises the price of a miss while the KV caches have room. Moving a conversation to save one then evicts little,
+// whereas in full caches each move costs others their prefixes, and the fleet can tip into recomputing everything.
+func roominess(fill float64) float64 {
+	const tight, most = 0.35, 10
+	return min(max(tight*tight/(fill*fill), 1), most)
+}
+
+// price sets o's cost but for risk and preference. Activity is 0 on an idle fleet, where past load foretells nothing, and at most 1.
+func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, activity float64) {
 	p := o.replica
 	c, others := &p.curve, p.batch()
 	own := batch{t.sequences, t.prompt + t.sequences*t.output/2}
@@ -67,6 +78,7 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer) {
 	o.Prefill = c.prefill(o.work)
 	o.Decode = t.output * (c.step(others) + slowdown)
 	o.Others = othersWeight * others.sequences * (o.Prefill + t.output*slowdown)
+	o.Others += usualWeight * activity * t.output * (c.step(p.usual) - c[perStep])
 	// Another copy of a hot prefix pays for itself, so only what lies beyond it counts as lost.
 	if from := max(o.cached, warmest.match.hot); from < warmest.cached {
 		o.Cache = reuseWeight * c.prefill(prefillOf(from, warmest.cached))

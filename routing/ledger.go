@@ -7,6 +7,8 @@ import (
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
+const usualHorizons = 4
+
 // ledger is the load that the router has put on one replica.
 type ledger struct {
 	tickets []*Ticket
@@ -18,6 +20,7 @@ type ledger struct {
 	pendingSince time.Duration // when the prefill at the head began
 
 	all, running batch   // of every ticket, and of those that decode
+	usual        batch   // all, averaged over the last few answers' time
 	streaming    float64 // sequences whose output has been seen
 	private      float64 // resident tokens that the shadow does not count: answers, and prompts without blocks
 
@@ -64,17 +67,19 @@ type entry struct {
 	workedAt float64 // ledger.worked at madeAt
 }
 
-func (l *ledger) advance(now time.Duration) {
-	if now <= l.meteredAt {
+func (p *replica) advance(now time.Duration) {
+	if now <= p.meteredAt {
 		return
 	}
-	elapsed := seconds(now - l.meteredAt)
-	if l.prefilling > 0 {
+	elapsed := seconds(now - p.meteredAt)
+	recent := elapsed / (elapsed + usualHorizons*p.horizon)
+	p.usual.add(recent*(p.all.sequences-p.usual.sequences), recent*(p.all.context-p.usual.context))
+	if p.prefilling > 0 {
 		elapsed *= 0.1
 	}
-	l.meter.weight += elapsed
-	l.meter.batch.add(l.running.sequences*elapsed, l.running.context*elapsed)
-	l.meteredAt = now
+	p.meter.weight += elapsed
+	p.meter.batch.add(p.running.sequences*elapsed, p.running.context*elapsed)
+	p.meteredAt = now
 }
 
 // settle brings the ledger up to now.

@@ -68,7 +68,7 @@ type Candidate struct {
 	Wait       float64 `json:"wait_s"`       // for prefills that are ahead, weighted
 	Prefill    float64 `json:"prefill_s"`    // of what is not cached
 	Decode     float64 `json:"decode_s"`     // of the expected answer
-	Others     float64 `json:"others_s"`     // delay to the replica's other requests
+	Others     float64 `json:"others_s"`     // delay to the replica's other requests, present and usual
 	Cache      float64 `json:"cache_s"`      // recomputing what another replica holds
 	Memory     float64 `json:"memory_s"`     // KV cache overflow
 	Risk       float64 `json:"risk_s"`       // objectives likely to be missed

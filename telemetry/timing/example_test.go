@@ -13,8 +13,7 @@ func Example() {
 	timer := timing.Start(0)
 	timer.Output(200*ms, false) // one token
 	timer.Output(240*ms, false) // four tokens in one event
-	timer.Textless(250 * ms)    // the end-of-sequence token
-	record := timer.Finish(251*ms, timing.OK, timing.Usage{PromptTokens: 30, OutputTokens: 6, Exact: true})
+	record := timer.Finish(241*ms, timing.OK, timing.Usage{PromptTokens: 30, OutputTokens: 5, Exact: true})
 
 	fmt.Println(record.TTFT, record.MeanITL, record.TPOT, record.Meets(time.Second, 50*ms))
 	// Output: 200ms 40ms 10ms true

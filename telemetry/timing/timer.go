@@ -10,7 +10,7 @@ type Timer struct {
 	arrival               time.Duration
 	first, answer, last   time.Duration
 	lastToken, longestGap time.Duration
-	events                int
+	events, textless      int
 	answered              bool
 }
 
@@ -29,14 +29,18 @@ func (t *Timer) Output(now time.Duration, reasoning bool) (gap time.Duration, ok
 	if !reasoning && !t.answered {
 		t.answer, t.answered = now, true
 	}
-	t.last, t.lastToken = now, now
+	t.last = now
 	t.events++
 	return gap, ok
 }
 
 // Textless notes a chunk that has a choice but no output. That is how vLLM sends a special token, such as the one that
-// ends an answer. Usage counts such tokens, so TPOT must count their time; TTFT and ITL do not.
-func (t *Timer) Textless(now time.Duration) { t.lastToken = now }
+// ends an answer. Where usage shows that such chunks held tokens, TPOT counts their time; TTFT and ITL never do.
+func (t *Timer) Textless(now time.Duration) {
+	if t.events > 0 {
+		t.lastToken, t.textless = now, t.textless+1
+	}
+}
 
 // Events counts the calls of Output.
 func (t *Timer) Events() int { return t.events }
@@ -58,7 +62,11 @@ func (t *Timer) Finish(now time.Duration, outcome Outcome, usage Usage) Record {
 		r.MeanITL = (t.last - t.first) / time.Duration(t.events-1)
 	}
 	if t.events > 1 && r.OutputTokens > 1 {
-		r.TPOT = (t.lastToken - t.first) / time.Duration(r.OutputTokens-1)
+		last := t.last
+		if unseen := r.OutputTokens - t.events; unseen > 0 && unseen <= t.textless {
+			last = max(last, t.lastToken)
+		}
+		r.TPOT = (last - t.first) / time.Duration(r.OutputTokens-1)
 	}
 	return r
 }

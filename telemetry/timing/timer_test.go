@@ -55,3 +55,17 @@ func TestMeets(t *testing.T) {
 		}
 	}
 }
+
+func TestAChunkWithoutTextEndsTPOTOnlyIfItHeldAToken(t *testing.T) {
+	for tokens, want := range map[int]time.Duration{3: 10 * ms, 4: 40 * ms, 5: 5 * ms} {
+		timer := Start(0)
+		timer.Textless(0) // the role
+		for i := range 3 {
+			timer.Output(time.Duration(i)*10*ms, false)
+		}
+		timer.Textless(120 * ms)
+		if got := timer.Finish(200*ms, OK, Usage{OutputTokens: tokens, Exact: true}).TPOT; got != want {
+			t.Errorf("%d tokens: TPOT is %v, want %v", tokens, got, want)
+		}
+	}
+}
