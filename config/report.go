@@ -99,7 +99,7 @@ func nearest(word string, choices []string) string {
 	word = fold.Replace(strings.ToLower(word))
 	best, least := "", max(1, len(word)/3)+1
 	for _, choice := range choices {
-		if n := edits(word, fold.Replace(choice)); n < least {
+		if n := min(edits(word, fold.Replace(choice)), edits(word+"es", choice)+1); n < least {
 			best, least = choice, n
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/kvrouter/kvrouter/internal/status"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 // adminHandler serves the admin port at this address.
@@ -101,8 +102,10 @@ func (g *Gateway) showRecord(w http.ResponseWriter, r *http.Request) {
 func (g *Gateway) listRecords(w http.ResponseWriter, r *http.Request) {
 	limit, err := strconv.Atoi(cmp.Or(r.FormValue("limit"), "50"))
 	wanted := map[string]func(*record) bool{
-		"":        func(*record) bool { return true },
-		"missed":  func(r *record) bool { return !r.met },
+		"": func(*record) bool { return true },
+		"missed": func(r *record) bool {
+			return !r.met && r.Outcome != timing.Cancelled && r.Outcome != timing.ClientError
+		},
 		"retried": func(r *record) bool { return len(r.history) > 1 },
 		"spilled": func(r *record) bool { return r.placement.Spilled },
 	}[r.FormValue("only")]

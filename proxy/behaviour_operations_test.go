@@ -193,3 +193,25 @@ func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {
 		})
 	})
 }
+
+func TestC12_APoolThatIsRolledBackIsNotDrained(t *testing.T) {
+	const blue, green = `pools: [{name: blue, backends: ["http://r0:8000"]}]`, `pools: [{name: green, backends: ["http://r1:8000"]}]`
+	run(t, blue, equal(2, vllm.Config{}), func(g *rig) {
+		g.admin(http.MethodPost, "/api/replicas/blue/drain")
+		for _, settings := range []string{green, blue} {
+			same(g, "the reload's error", g.gateway.Reload(g.settings(settings)), nil)
+			g.pass(time.Second)
+		}
+		g.must(chat("hello", 2))
+	})
+}
+
+func TestC12_AReloadSaysWhatIsAmiss(t *testing.T) {
+	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
+		same(g, "the reload's error", g.gateway.Reload(g.settings("aliases: {a: b, b: {llama: 9, lama: 1, old: 0}}")), nil)
+		same(g, "warnings", strings.Count(g.log.String(), "no replica lists"), 1)
+		same(g, "the model is named", strings.Contains(g.log.String(), "alias=b model=lama"), true)
+		_ = g.gateway.Reload(g.settings("listen: :1"))
+		g.expect(request{method: http.MethodGet, address: adminAddress, path: "/api/status"}, http.StatusOK, `"reload_failed":true`)
+	})
+}

@@ -161,6 +161,7 @@ func (g *rig) admin(method, path string) *reply {
 
 func adminJSON[T any](g *rig, path string) (value T) {
 	g.Helper()
+	synctest.Wait() // a client may have its answer before the gateway has closed its books
 	r := g.admin(http.MethodGet, path)
 	if err := json.Unmarshal([]byte(r.body), &value); err != nil || r.status != http.StatusOK {
 		g.Fatalf("%s: %v: %v", path, err, r)
@@ -207,7 +208,6 @@ type requestRecord struct {
 
 func (g *rig) record(r *reply) requestRecord {
 	g.Helper()
-	synctest.Wait()
 	return adminJSON[requestRecord](g, "/api/requests/"+r.header.Get("X-Request-Id"))
 }
 

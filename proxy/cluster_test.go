@@ -139,6 +139,7 @@ func TestClusterSharesLoadBetweenScrapes(t *testing.T) {
 	runCluster(t, "limits: {replica_concurrency: 1}", equal(2, vllm.Config{}), func(c *crew, other *mate) {
 		long := c.sendAll(c.chats(2, 100, 100))
 		c.pass(20 * ms)
+		other.operate(http.MethodGet, "/api/replicas", `"in_flight":0,"in_flight_elsewhere":1`)
 		between(c.rig, "the wait for a replica", c.must(other.via(chat("hello", 1))).took, 900*ms, 1100*ms)
 		c.finish(long...)
 	})

@@ -34,6 +34,27 @@ func (s *settings) resolve(name string, conversation uint64) string {
 	})].Model)
 }
 
+// warnOfLostAliases names the aliases whose requests would get 404. A fleet that has listed nothing yet is given the benefit of the doubt.
+func (g *Gateway) warnOfLostAliases(s *settings) {
+	models, _ := g.dispatcher.models()
+	check := func(alias, target string) {
+		model := s.Aliases.Resolve(target)
+		if len(models) > 0 && (s.Splits[model] == nil || model == alias) && !slices.ContainsFunc(models, func(m fleet.Model) bool { return m.ID == model }) {
+			g.options.Logger.Warn("an alias leads to a model that no replica lists", "alias", alias, "model", model)
+		}
+	}
+	for alias, target := range s.Aliases {
+		check(alias, target)
+	}
+	for alias, shares := range s.Splits {
+		for _, share := range shares {
+			if share.Weight > 0 {
+				check(alias, share.Model)
+			}
+		}
+	}
+}
+
 // listModels answers with the models and aliases that the client may use.
 func (r *request) listModels() {
 	models, locked := r.gateway.dispatcher.models()

@@ -1,11 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/cluster"
 	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/health"
@@ -43,9 +46,15 @@ func (d *dispatcher) anyHealthy() bool {
 }
 
 // configure commits a configuration.
-func (d *dispatcher) configure(s *settings, members []member) error {
+func (d *dispatcher) configure(old, s *settings, members []member) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	for _, pool := range cmp.Or(old, s).Pools {
+		if !slices.ContainsFunc(s.Pools, func(p config.Pool) bool { return p.Name == pool.Name }) {
+			delete(d.drains, pool.Name) // or a roll-back would bring it back drained
+			d.cluster.Lapse(cluster.Drain, pool.Name, drainAfterlife)
+		}
+	}
 	now := d.now()
 	d.seat(now, members)
 	d.retries.Share = s.Failover.RetryBudget

@@ -59,6 +59,7 @@ func (g *Gateway) ReloadFrom(load func() (config.Config, error)) error {
 		err = g.apply(cfg)
 	}
 	g.metrics.Reload(err == nil)
+	g.staleConfig.Store(err != nil)
 	return err
 }
 
@@ -85,5 +86,6 @@ func (g *Gateway) apply(cfg config.Config) error {
 	g.memory.SetLimit(min(cfg.Limits.BodyMemory, debug.SetMemoryLimit(-1)/2)) // a negative limit only reads it
 	g.ward.SetTerm(cfg.Failover.Quarantine)
 	g.settings.Store(next)
-	return g.dispatcher.configure(next, members)
+	defer g.warnOfLostAliases(next)
+	return g.dispatcher.configure(old, next, members)
 }

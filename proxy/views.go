@@ -41,6 +41,11 @@ func (d *dispatcher) replicaViews() []status.Replica {
 			InFlight: len(p.attempts), Models: []string{}, MaxModelLen: p.baseModel().MaxModelLen,
 			KVTokens: status.Known(p.report.Cache.Tokens, p.report.Cache.Tokens > 0), KVUsage: reading(p.report.Load.KVUsage), Waiting: reading(p.report.Load.Waiting),
 		}
+		all := 0
+		for _, id := range p.engines {
+			all += beliefs[id].InFlight
+		}
+		v.Elsewhere = max(all-v.InFlight, 0)
 		for _, m := range p.report.Models {
 			v.Models = append(v.Models, m.ID)
 		}
@@ -88,7 +93,7 @@ func (g *Gateway) statusView() status.Status {
 	v := status.Status{
 		Time: g.origin.Add(now), Started: g.origin, Routing: g.routingView(), Quarantined: len(g.ward.Entries(now)), LastMinute: all,
 		Objectives: status.Objectives{TTFT: millisIf(slo.TTFT, slo.TTFT > 0), TPOT: millisIf(slo.TPOT, slo.TPOT > 0)},
-		Replicas:   g.dispatcher.replicaViews(), Cluster: g.clusterView(),
+		Replicas:   g.dispatcher.replicaViews(), Cluster: g.clusterView(), ReloadFailed: g.staleConfig.Load(), ShuttingDown: g.closing.Load(),
 	}
 	v.Pools = g.poolViews(v.Replicas)
 	for i, p := range v.Pools {

@@ -1,12 +1,13 @@
 package main
 
 import (
+	"crypto/tls"
 	"encoding/pem"
 	"fmt"
+	"net"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/kvrouter/kvrouter/internal/sim"
@@ -15,15 +16,16 @@ import (
 
 func TestCalibrateFindsItsReplicasInAConfiguration(t *testing.T) {
 	bf16 := benchFolder(t)
-	fp8, err := replica.Start("127.0.0.1:0", replica.Options{FP8: true, Speed: 1000, APIKey: "key"})
+	// The FP8 replica speaks TLS, under an authority that only the configuration names.
+	front := httptest.NewTLSServer(nil)
+	defer front.Close()
+	fp8, err := replica.Start("127.0.0.1:0", replica.Options{FP8: true, Speed: 1000, APIKey: "key", Listen: func(address string) (net.Listener, error) {
+		return tls.Listen("tcp", address, front.TLS)
+	}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer fp8.Close()
-	// The FP8 replica is behind TLS, under an authority that only the configuration names.
-	target, _ := url.Parse(fp8.URL())
-	front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(target))
-	defer front.Close()
 	other, err := replica.Start("127.0.0.1:0", replica.Options{FP8: true, Model: sim.GPTOSS()})
 	if err != nil {
 		t.Fatal(err)
@@ -32,7 +34,7 @@ func TestCalibrateFindsItsReplicasInAConfiguration(t *testing.T) {
 	first := fmt.Sprintf("pools:\n- {name: a, backends: [%q]}\n- {name: other, backends: [%q]}\n", bf16, other.URL())
 	for name, content := range map[string]string{
 		"one.yaml": first,
-		"two.yaml": first + fmt.Sprintf("- {name: b, api_key: key, tls: {ca_file: ca.pem}, backends: [%q]}\n", front.URL),
+		"two.yaml": first + fmt.Sprintf("- {name: b, api_key: key, tls: {ca_file: ca.pem}, backends: [%q]}\n", strings.Replace(fp8.URL(), "http", "https", 1)),
 		"ca.pem":   string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})),
 	} {
 		if err := os.WriteFile(name, []byte(content), 0o600); err != nil {

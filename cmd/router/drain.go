@@ -95,7 +95,7 @@ func setDrain(cmd *cobra.Command, admin *adminClient, targets []string, verb str
 	var models []string
 	for _, r := range all {
 		if slices.Contains(ids, r.ID) {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s (%s) is %s, with %d in flight\n", r.ID, r.URL, r.State, r.InFlight)
+			fmt.Fprintf(cmd.OutOrStdout(), "%s (%s) is %s, with %d in flight\n", r.ID, r.URL, r.State, r.InFlight+r.Elsewhere)
 			models = append(models, r.Models...)
 		}
 	}
@@ -142,7 +142,8 @@ func replicaNames(r status.Replica) []string {
 }
 
 func awaitIdle(ctx context.Context, out io.Writer, admin *adminClient, ids []string, timeout time.Duration) error {
-	for deadline := time.Now().Add(timeout); ; time.Sleep(drainPoll) {
+	for deadline := time.Now().Add(timeout); ; {
+		time.Sleep(drainPoll) // first, so that the other gateways of a cluster have heard
 		all, err := listReplicas(ctx, admin)
 		if ctx.Err() != nil {
 			return errors.New("interrupted; the drain goes on")
@@ -154,7 +155,7 @@ func awaitIdle(ctx context.Context, out io.Writer, admin *adminClient, ids []str
 			if !slices.Contains(ids, r.ID) {
 				continue
 			}
-			if left += r.InFlight; r.State != routing.Draining {
+			if left += r.InFlight + r.Elsewhere; r.State != routing.Draining {
 				return fmt.Errorf("%s was resumed meanwhile", r.ID)
 			}
 		}

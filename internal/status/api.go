@@ -13,15 +13,17 @@ import (
 
 // Status is the reply of /api/status.
 type Status struct {
-	Time        time.Time  `json:"time"`
-	Started     time.Time  `json:"started"`
-	Routing     Routing    `json:"routing"`
-	Objectives  Objectives `json:"objectives"`
-	Quarantined int        `json:"quarantined"`
-	Cluster     *Cluster   `json:"cluster"`
-	LastMinute  Figures    `json:"last_minute"`
-	Pools       []Pool     `json:"pools"`
-	Replicas    []Replica  `json:"replicas"`
+	Time         time.Time  `json:"time"`
+	Started      time.Time  `json:"started"`
+	Routing      Routing    `json:"routing"`
+	Objectives   Objectives `json:"objectives"`
+	Quarantined  int        `json:"quarantined"`
+	Cluster      *Cluster   `json:"cluster"`
+	ReloadFailed bool       `json:"reload_failed"`
+	ShuttingDown bool       `json:"shutting_down"`
+	LastMinute   Figures    `json:"last_minute"`
+	Pools        []Pool     `json:"pools"`
+	Replicas     []Replica  `json:"replicas"`
 }
 
 // Cluster says whether the gateway shares its state with others.
@@ -57,6 +59,7 @@ type Replica struct {
 	State       routing.State     `json:"state"`
 	Reason      string            `json:"reason,omitempty"`
 	InFlight    int               `json:"in_flight"`
+	Elsewhere   int               `json:"in_flight_elsewhere"` // of the cluster's other gateways
 	Models      []string          `json:"models"`
 	MaxModelLen int               `json:"max_model_len"`
 	KVTokens    *int              `json:"kv_tokens"`

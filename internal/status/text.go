@@ -17,6 +17,12 @@ func (s *Status) Text() string {
 	var t text
 	t.row(fmt.Sprintf("Policy %s; %s; %d queued; %d in quarantine; up %v.",
 		s.Routing.Policy, s.Routing.preference(), s.Routing.Queued, s.Quarantined, s.Time.Sub(s.Started).Round(time.Second)))
+	if s.ShuttingDown {
+		t.row("Shutting down once the requests under way have finished.")
+	}
+	if s.ReloadFailed {
+		t.row("The last reload was refused, and the old configuration stays; the log or 'router check' says why.")
+	}
 	if c := s.Cluster; c != nil && c.Sharing {
 		t.row(fmt.Sprintf("Sharing through Valkey; other gateways: %d.", c.Peers))
 	} else if c != nil {
