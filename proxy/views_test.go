@@ -68,12 +68,12 @@ func TestClientsCreateNoSeries(t *testing.T) {
 }
 
 func TestRecentRequestsTellTheirStory(t *testing.T) {
-	run(t, "tenants: [{name: search, keys: [k]}]", equal(2, vllm.Config{Script: first(after(3, kill))}), func(g *rig) {
+	run(t, "routing: {slo: {ttft: 10ms}}\ntenants: [{name: search, keys: [k]}]", equal(2, vllm.Config{Script: first(after(3, kill))}), func(g *rig) {
 		g.must(chat(g.text(2000), 10).key("k").header("X-Request-Id", "resumed"))
 		g.must(chat("hello", 10).key("k").header("X-Request-Id", "plain"))
 		g.do(chat("hello", 10).header("X-Request-Id", "keyless"))
 		g.pass(time.Second)
-		for query, want := range map[string]string{"": "keyless plain resumed", "limit=1": "keyless", "only=missed": "keyless", "only=retried": "resumed", "only=spilled": ""} {
+		for query, want := range map[string]string{"": "keyless plain resumed", "limit=1": "keyless", "only=missed": "resumed", "only=retried": "resumed", "only=spilled": ""} {
 			var ids []string
 			for _, r := range adminJSON[[]status.Request](g, "/api/requests?"+query) {
 				ids = append(ids, r.ID)

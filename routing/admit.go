@@ -3,11 +3,13 @@ package routing
 import "time"
 
 const (
-	backlogShare = 0.5  // of the TTFT objective: with more prefill ahead, a request waits in the router
-	stepTokens   = 8192 // less pending prefill than this may not even fill an engine's step
-	holdShare    = 0.1  // of the TTFT objective: what a busy replica must save to be worth waiting for
-	impatience   = 0.3  // and what it must save besides, per second waited
-	paceShare    = 0.9  // of the TPOT objective: where an overloaded fleet's streams are kept
+	backlogShare    = 0.5  // of the TTFT objective: with more prefill ahead, a request waits in the router
+	strainedBacklog = 0.2  // the same, while streams miss their objective
+	strained        = 0.05 // the share of answers that show this
+	stepTokens      = 8192 // less pending prefill than this may not even fill an engine's step
+	holdShare       = 0.1  // of the TTFT objective: what a busy replica must save to be worth waiting for
+	impatience      = 0.3  // and what it must save besides, per second waited
+	paceShare       = 0.9  // of the TPOT objective: where an overloaded fleet's streams are kept
 )
 
 func (o *offer) open() bool { return !o.busy }
@@ -18,11 +20,19 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 	if len(p.tickets) == 0 {
 		return false
 	}
-	backlogged := p.pending.tokens > stepTokens && p.remaining(now)*p.haste() > backlogShare*seconds(r.options.TTFT)
+	backlogged := p.pending.tokens > stepTokens && p.remaining(now)*p.haste() > r.backlogLimit()
 	if t.greedy() && p.prefilling > 0 && p.remaining(now) > 0 {
 		return true
 	}
 	return backlogged || o.Memory > 0 || p.seated() || p.claimedBefore(t) || r.mustSpare(now, t) && r.outpaced(o)
+}
+
+// backlogLimit is high while streams keep their pace, since holding requests through a short burst only lengthens its tail.
+func (r *Router) backlogLimit() float64 {
+	if r.outrun.value > strained {
+		return strainedBacklog * seconds(r.options.TTFT)
+	}
+	return backlogShare * seconds(r.options.TTFT)
 }
 
 // mustSpare reports whether t has to wait rather than slow running streams past their objective.

@@ -23,20 +23,18 @@ const (
 
 // rankByCost prices each offer at the latency that t would add to everyone on that replica.
 func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*offer {
-	warmest, live := &offers[0], 0.0
+	warmest := &offers[0]
 	for i := range offers {
-		live += offers[i].requests()
 		if o := &offers[i]; o.cached > warmest.cached || o.cached == warmest.cached && o.match.hot < warmest.match.hot {
 			warmest = o
 		}
 	}
-	known, fill := true, 0.0
+	known, climate := true, climateOf(offers)
 	for i := range offers {
 		o := &offers[i]
 		known = known && o.replica.pool.known()
 		o.replica.fade(now, r.horizon(t))
-		fill += o.replica.usual.context / o.replica.capacity() / float64(len(offers))
-		r.price(now, t, o, warmest, min(live/float64(len(offers)), 1))
+		r.price(now, t, o, warmest, climate.memory())
 		o.busy = r.cannotStart(now, t, o)
 	}
 	r.preferByLength(t, offers)
@@ -52,7 +50,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	// Risk takes a look at the running streams, so only the finalists get one.
 	for _, o := range ranked {
 		harm := r.harm(now, t, o)
-		o.Risk = missWeight * roominess(fill) * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
+		o.Risk = missWeight * climate.ease() * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
 		o.Cost += o.Risk
 		o.busy = o.busy || r.mustSpare(now, t) && harm > 1 && !t.owed
 	}
@@ -60,15 +58,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	return ranked
 }
 
-// roominess raises the price of a miss while the KV caches have room. Moving a conversation to save one then evicts little,
-// whereas in full caches each move costs others their prefixes, and the fleet can tip into recomputing everything.
-func roominess(fill float64) float64 {
-	const tight, most = 0.35, 10
-	return min(max(tight*tight/(fill*fill), 1), most)
-}
-
-// price sets o's cost but for risk and preference. Activity is 0 on an idle fleet, where past load foretells nothing, and at most 1.
-func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, activity float64) {
+func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, memory float64) {
 	p := o.replica
 	c, others := &p.curve, p.batch()
 	own := batch{t.sequences, t.prompt + t.sequences*t.output/2}
@@ -78,7 +68,7 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, activity
 	o.Prefill = c.prefill(o.work)
 	o.Decode = t.output * (c.step(others) + slowdown)
 	o.Others = othersWeight * others.sequences * (o.Prefill + t.output*slowdown)
-	o.Others += usualWeight * activity * t.output * (c.step(p.usual) - c[perStep])
+	o.Others += usualWeight * memory * t.output * (c.step(p.usual.batch) - c[perStep])
 	// Another copy of a hot prefix pays for itself, so only what lies beyond it counts as lost.
 	if from := max(o.cached, warmest.match.hot); from < warmest.cached {
 		o.Cache = reuseWeight * c.prefill(prefillOf(from, warmest.cached))

@@ -55,6 +55,11 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 		return // its counts are sums over sequences
 	}
 	t.habits.learn(&t.request, record)
+	missed := 0.0
+	if record.TPOT > r.options.TPOT {
+		missed = 1
+	}
+	r.outrun.add(missed, 1, 256)
 	if t.request.Media > 0 {
 		return // its time includes an encoder's
 	}

@@ -7,8 +7,6 @@ import (
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-const usualHorizons = 4
-
 // ledger is the load that the router has put on one replica.
 type ledger struct {
 	tickets []*Ticket
@@ -20,10 +18,10 @@ type ledger struct {
 	pendingSince time.Duration // when the prefill at the head began
 
 	all, running batch   // of every ticket, and of those that decode
-	usual        batch   // all, averaged over the last few answers' time
 	streaming    float64 // sequences whose output has been seen
 	private      float64 // resident tokens that the shadow does not count: answers, and prompts without blocks
 
+	usual     usual
 	meter     meter
 	meteredAt time.Duration
 }
@@ -72,8 +70,7 @@ func (p *replica) advance(now time.Duration) {
 		return
 	}
 	elapsed := seconds(now - p.meteredAt)
-	recent := elapsed / (elapsed + usualHorizons*p.horizon)
-	p.usual.add(recent*(p.all.sequences-p.usual.sequences), recent*(p.all.context-p.usual.context))
+	p.usual.follow(p, elapsed)
 	if p.prefilling > 0 {
 		elapsed *= 0.1
 	}

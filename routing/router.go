@@ -22,6 +22,7 @@ type Router struct {
 	pace       pace // of the whole fleet
 	breakEven  int  // as measured; see fp8From
 	ttftError  average
+	outrun     average // the share of recent answers that missed the TPOT objective
 	placements uint64
 	measured   uint64
 
