@@ -26,5 +26,7 @@ func (r *report) checkCluster(c Cluster) {
 		r.add("cluster.valkey", `must be a URL such as "valkey://:PASSWORD@host:6379/0", with any special character of the password percent-encoded`)
 	case !slices.Contains([]string{"valkey", "valkeys", "redis", "rediss"}, u.Scheme):
 		r.add("cluster.valkey", "must begin with valkey:// or redis://, or for TLS with valkeys:// or rediss://")
+	case u.RawQuery != "" || u.Fragment != "":
+		r.add("cluster.valkey", "takes no options; in a password, write ? as %3F and # as %23")
 	}
 }

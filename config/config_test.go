@@ -55,6 +55,9 @@ func TestEveryKeyIsRead(t *testing.T) {
 		Pools: []config.Pool{
 			{Name: "short", Precision: config.BF16, APIKey: "0123", Backends: []string{"http://gpu-1:8000", "http://gpu-2:8000"}},
 			{Name: "long", Backends: []string{"https://gpu-3"}, TLS: config.PoolTLS{CAFile: "ca.pem", CertFile: "c.pem", KeyFile: "k.pem", ServerName: "gpu"}},
+			{Name: "filed", File: "replicas.txt"},
+			{Name: "named", DNS: "llama.internal:8000"},
+			{Name: "pods", Kubernetes: config.Kubernetes{Service: "llama", Namespace: "prod", Port: "api", Scheme: "https", Kubeconfig: "/etc/kubeconfig"}},
 		},
 		Routing: config.Routing{Policy: "round-robin", FP8MinTokens: 9000, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
 		Aliases: config.Aliases{"chat": "llama", "default": "chat"},

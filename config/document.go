@@ -38,7 +38,7 @@ func readDocument(name string, data []byte) (document, error) {
 	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 		return document{}, fmt.Errorf("%s: this is not UTF-8 text; save it as UTF-8", name)
 	}
-	tokens := lexer.Tokenize(text)
+	tokens := rejoinColons(lexer.Tokenize(text))
 	if err := checkShape(name, tokens); err != nil {
 		return document{}, err
 	}
@@ -83,6 +83,28 @@ func plainText(data []byte) string {
 		}
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+}
+
+// rejoinColons mends the lexer, which inside { } takes an entry such as [http://a:1] for a key and its value.
+func rejoinColons(tokens token.Tokens) (joined token.Tokens) {
+	var open []token.Type
+	bare := func(t *token.Token) bool { return t.Indicator == token.NotIndicator }
+	for i := 0; i < len(tokens); i++ {
+		t := tokens[i]
+		switch t.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			open = append(open, t.Type)
+		case token.SequenceEndType, token.MappingEndType:
+			open = open[:max(0, len(open)-1)]
+		}
+		if len(open) > 0 && open[len(open)-1] == token.SequenceStartType && i+2 < len(tokens) && tokens[i+1].Type == token.MappingValueType {
+			if rest := tokens[i+2]; bare(t) && bare(rest) && strings.HasPrefix(rest.Origin, rest.Value) {
+				t, i = token.String(t.Value+":"+rest.Value, t.Origin+":"+rest.Origin, t.Position), i+2
+			}
+		}
+		joined.Add(t)
+	}
+	return joined
 }
 
 // checkShape bounds nesting and the keys of a section, since the parser's work grows with the square of each.

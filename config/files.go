@@ -31,7 +31,7 @@ func (d *decoder) keysFile(into *[]Secret) reader {
 			d.add(key, "cannot be read: "+err.Error())
 			return
 		}
-		for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
+		for i, line := range strings.Split(plainText(data), "\n") {
 			switch line = strings.TrimSpace(line); {
 			case line == "" || line[0] == '#':
 			case !printable(Secret(line)):

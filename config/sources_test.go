@@ -1,7 +1,10 @@
 package config_test
 
 import (
+	"os"
+	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/kvrouter/kvrouter/config"
@@ -22,5 +25,26 @@ func TestSources(t *testing.T) {
 		if got := parse(t, "pools:\n  - "+text, environment()).Pools[0]; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v", text, got)
 		}
+	}
+}
+
+func TestColonsInsideBracesNeedNoQuotes(t *testing.T) {
+	const quoted = `{pools: [{backends: ["http://a:1", "http://b:02/v1"]}, {name: c, dns: "c:1"}], tenants: [{name: t, keys: ["k:e:y"], models: ["llama:8b"]}]}`
+	if got, want := parse(t, strings.ReplaceAll(quoted, `"`, ""), environment()), parse(t, quoted, environment()); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+	if c := parse(t, "{pools: [dns: c:1]}", environment()); c.Pools[0].DNS != "c:1" {
+		t.Errorf("a key inside [ ] gives %+v", c.Pools)
+	}
+}
+
+func TestAKeysFileMayBeUTF16(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "keys")
+	if err := os.WriteFile(path, []byte("\xff\xfea\x00\r\x00b\x00"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c := parse(t, "pools: [dns: c:1]\ntenants:\n  - name: t\n    keys_file: "+path, environment())
+	if keys := c.Tenants[0].Keys; !reflect.DeepEqual(keys, []config.Secret{"a", "b"}) {
+		t.Errorf("got %d keys", len(keys))
 	}
 }

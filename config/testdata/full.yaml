@@ -1,3 +1,4 @@
+# Every key of format 1. All later versions must read this file as it is: add keys, but change and remove none.
 version: 1
 listen: 0.0.0.0:9000
 tls: {cert_file: /etc/cert.pem, key_file: key.pem}
@@ -16,6 +17,10 @@ pools:
     tls: {ca_file: ca.pem, cert_file: c.pem, key_file: k.pem, server_name: gpu}
     backends:
       - https://gpu-3
+  - {name: filed, file: replicas.txt}
+  - {name: named, dns: "llama.internal:8000"}
+  - name: pods
+    kubernetes: {service: llama, namespace: prod, port: api, scheme: https, kubeconfig: /etc/kubeconfig}
 routing:
   policy: round-robin
   fp8_min_tokens: 9000
