@@ -20,7 +20,7 @@ func checkCommand() *cobra.Command {
 		Long: `Validate a configuration, probe its replicas and advise.
 
 Each pool's file, DNS name or Kubernetes Service is read, and each replica is asked for its
-health, models and metrics, and once or twice for one token.
+health, models and metrics, and once or twice for one token. A cluster's Valkey is tried too.
 The exit code is 2 if the configuration is wrong, 1 if there is a problem, and 0 if there
 is at most advice.`,
 		Example: `  router check --config router.yaml
@@ -61,7 +61,7 @@ is at most advice.`,
 	}
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&offline, "offline", false, "only validate the configuration")
-	cmd.Flags().BoolVar(&options.ReadOnly, "read-only", false, "ask replicas for no token")
+	cmd.Flags().BoolVar(&options.ReadOnly, "read-only", false, "ask replicas for no token, and leave Valkey alone")
 	cmd.Flags().DurationVar(&options.Timeout, "timeout", 10*time.Second, "how long to wait for each answer")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
 	for _, probing := range []string{"read-only", "timeout", "json"} {

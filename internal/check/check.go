@@ -14,6 +14,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/certs"
+	"github.com/kvrouter/kvrouter/internal/cluster"
 	"github.com/kvrouter/kvrouter/internal/status"
 )
 
@@ -23,7 +24,7 @@ const parallel = 32
 // Options tune the probes.
 type Options struct {
 	Timeout  time.Duration // for each request
-	ReadOnly bool          // ask for no completion
+	ReadOnly bool          // ask for no completion, and leave Valkey alone
 
 	Dial func(ctx context.Context, network, address string) (net.Conn, error) // nil means TCP
 }
@@ -53,7 +54,8 @@ func (f *findings) add(level Level, code, format string, args ...any) {
 // Report is the result of a check.
 type Report struct {
 	Replicas []Replica `json:"replicas"`
-	Findings []Finding `json:"findings"` // that concern no single replica
+	Findings []Finding `json:"findings"`                // that concern no single replica
+	Valkey   *bool     `json:"valkey_usable,omitempty"` // nil if none was tried
 }
 
 // Certificates loads the files that a configuration names for TLS, without which the gateway would not start.
@@ -73,7 +75,7 @@ func Certificates(cfg config.Config) error {
 	return nil
 }
 
-// Run probes every replica that a valid configuration lists or discovers.
+// Run probes every replica that a valid configuration lists or discovers, and its Valkey.
 func Run(ctx context.Context, cfg config.Config, options Options) Report {
 	if options.Dial == nil {
 		options.Dial = new(net.Dialer).DialContext
@@ -89,7 +91,15 @@ func Run(ctx context.Context, cfg config.Config, options Options) Report {
 		})
 	}
 	probes.Wait()
-	return Report{replicas, append(f, judgeFleet(cfg, replicas)...)}
+	report := Report{Replicas: replicas}
+	if c := cfg.Cluster; c.Valkey != "" && !options.ReadOnly {
+		err := cluster.Check(ctx, cluster.Options{URL: string(c.Valkey), Name: c.Name, Dial: options.Dial})
+		if report.Valkey = new(err == nil); err != nil {
+			f.add(Problem, "valkey_unusable", "Valkey cannot be used, so each gateway would be on its own: %s.", strings.TrimSuffix(err.Error(), "."))
+		}
+	}
+	report.Findings = append(f, judgeFleet(cfg, replicas)...)
+	return report
 }
 
 // Count returns the number of findings at a level.
@@ -117,6 +127,9 @@ func (r Report) WriteText(w io.Writer) error {
 	}
 	for _, replica := range r.Replicas {
 		write(replica.summary(), replica.Findings)
+	}
+	if r.Valkey != nil && *r.Valkey {
+		write("Valkey can be used.", nil)
 	}
 	if len(r.Findings) > 0 {
 		write("The fleet as a whole", r.Findings)

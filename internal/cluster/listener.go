@@ -10,7 +10,7 @@ import (
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-var errBehind = errors.New("this gateway's own news does not come back in time")
+var errBehind = errors.New("its news comes too late to be of use")
 
 // listener passes on what one session reads.
 type listener struct {
@@ -19,7 +19,13 @@ type listener struct {
 	caughtUp bool
 	echoed   time.Time // when the gateway last read history, or its own news
 	peers    map[string]*peer
+	debts    map[string]debt // by tenant: history's last word
 	garbled  bool
+}
+
+type debt struct {
+	owed float64
+	at   time.Time
 }
 
 // peer is what another gateway has open.
@@ -36,7 +42,7 @@ func newListener(m *Member, present position) *listener {
 	if !m.cursors[traffic].before(present) { // the server has lost its data, and its clock is behind
 		m.cursors = map[stream]*cursor{traffic: {}, owners: {}}
 	}
-	return &listener{Member: m, present: present, peers: map[string]*peer{}}
+	return &listener{Member: m, present: present, peers: map[string]*peer{}, debts: map[string]debt{}}
 }
 
 func (l *listener) listen(ctx context.Context, s *store) error {
@@ -52,10 +58,8 @@ func (l *listener) listen(ctx context.Context, s *store) error {
 			}
 		}
 		for _, e := range entries[traffic] {
-			if n := decode[news](l, traffic, e); e.before(l.present) {
-				l.recall(&n, time.Duration(l.present.millis-e.millis)*time.Millisecond)
-			} else {
-				l.hear(&n)
+			if err := l.take(e); err != nil {
+				return err
 			}
 		}
 		if l.dropSilent(silence); l.caughtUp || !l.cursors[traffic].before(l.present) && len(entries[owners]) < readBatch {
@@ -64,6 +68,26 @@ func (l *listener) listen(ctx context.Context, s *store) error {
 		}
 	}
 	return errBehind
+}
+
+// take passes on an entry of traffic, unless it would make what is long over count as load. The next session then reads it as history.
+func (l *listener) take(e entry) error {
+	if e.before(l.present) {
+		l.recall(new(decode[news](l, traffic, e)), l.present.since(e.position))
+		return nil
+	}
+	l.mu.Lock()
+	lag := l.written.since(e.position)
+	l.mu.Unlock()
+	if lag > silence {
+		return errBehind
+	}
+	for tenant, d := range l.debts {
+		l.gateway.Inherit(tenant, d.owed, time.Since(d.at))
+	}
+	clear(l.debts)
+	l.hear(new(decode[news](l, traffic, e)))
+	return nil
 }
 
 // decode moves the cursor past e. What cannot be read counts as empty.
@@ -106,7 +130,7 @@ func (l *listener) recall(n *news, ago time.Duration) {
 	}
 	for tenant, u := range n.Tenants {
 		if u.Owed > 0 || u.Tokens != 0 {
-			l.gateway.Inherit(tenant, u.Owed, ago)
+			l.debts[tenant] = debt{u.Owed, time.Now().Add(-ago)}
 		}
 	}
 	l.mergeMarks(n.Marks)

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -114,4 +116,50 @@ func FuzzNews(f *testing.F) {
 			t.Errorf("a peer that is gone has left %+v", r.replica())
 		}
 	})
+}
+
+func TestOnlyHistorysLastDebtIsInherited(t *testing.T) {
+	r := newRecorder(t)
+	l := listenerOf(r)
+	for _, data := range []string{`{"from":"x","tenants":{"a":{"tokens":4000,"owed":4000}}}`, `{"from":"x","tenants":{"a":{"tokens":-3900,"owed":100}}}`} {
+		if err := l.take(entry{data: data}); err != nil || r.tokens != 0 {
+			t.Fatalf("%v tokens are inherited before history is over: %v", r.tokens, err)
+		}
+	}
+	if err := l.take(entry{l.present, "null"}); err != nil || r.tokens != 100 {
+		t.Errorf("%v tokens are inherited: %v", r.tokens, err)
+	}
+}
+
+func TestAGatewayThatFallsBehindTakesNoOldNewsForLoad(t *testing.T) {
+	r := newRecorder(t)
+	l := listenerOf(r)
+	e := sample(t, "traffic-v1.json")
+	e.millis, l.written.millis = 1000, 5001
+	if err := l.take(e); !errors.Is(err, errBehind) || r.replica().InFlight != 0 || !l.cursors[traffic].before(e.position) {
+		t.Errorf("news that is over 4 s old gives %v and %+v", err, r.replica())
+	}
+	e.millis = 1001
+	if err := l.take(e); err != nil || r.replica().InFlight != 1 {
+		t.Errorf("news that is 4 s old gives %v and %+v", err, r.replica())
+	}
+}
+
+func TestErrorsAreExplainedWithoutSecrets(t *testing.T) {
+	for _, c := range []struct {
+		front string // of the URL
+		err   error
+		want  string
+	}{
+		{"valkey://:hunter2", errors.New("unknown command AUTH hunter2"), "unknown command AUTH <hidden>"},
+		{"redis://hunter2", errors.New("unknown command AUTH hunter2"), "unknown command AUTH <hidden>"},
+		{"redis://hunter2", errors.New("WRONGPASS"), "the server wants a password, which follows a colon: valkey://:PASSWORD@host"},
+		{"valkey://:hunter2", context.DeadlineExceeded, "no answer in 2s"},
+		{"valkeys://:hunter2", context.DeadlineExceeded, "no answer in 2s; a server without TLS needs valkey://"},
+		{"valkey://", errors.New("received unknown message type: 72"), "what answers is not Valkey or Redis; check the port"},
+	} {
+		if got := (&Options{URL: c.front + "@host"}).explain(c.err); got.Error() != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
 }

@@ -10,8 +10,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"net/url"
-	"strings"
 	"sync"
 	"time"
 
@@ -29,15 +27,13 @@ const (
 	KeptOwners = 100_000
 )
 
-var errURL = errors.New("cluster.valkey has an option that is not valid")
-
 // Gateway is told what the others do. Its methods are called one at a time.
 type Gateway interface {
 	// Route lends the routing core.
 	Route(func(now time.Duration, router *routing.Router))
 	// Charge gives a tenant's requests on all other gateways, and the tokens that it has newly used there.
 	Charge(tenant string, requests int, tokens float64)
-	// Inherit gives the tokens that a tenant owed some time ago.
+	// Inherit gives the tokens that a tenant owed on another gateway some time ago.
 	Inherit(tenant string, owed float64, ago time.Duration)
 	Own(Owner)
 	Mark(Mark)
@@ -72,6 +68,7 @@ type Member struct {
 	status   Status
 	sending  bool // else news of traffic is dropped
 	outbox   news
+	written  position // of the latest news
 	owners   []Owner
 	tickets  uint64
 	busy     map[string]Usage // the tenants that have requests here
@@ -121,7 +118,7 @@ func (m *Member) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		err = m.masked(err)
+		err = m.explain(err)
 		if before := m.setStatus(Status{Err: err}); before.Err == nil || n == 1 {
 			m.Logger.Warn("Valkey cannot be used, so this gateway carries on alone", "error", err)
 		}
@@ -132,16 +129,6 @@ func (m *Member) run(ctx context.Context) {
 		case <-time.After(retry):
 		}
 	}
-}
-
-// masked hides the password, since a server may quote a command that it refuses.
-func (m *Member) masked(err error) error {
-	if u, malformed := url.Parse(m.URL); malformed == nil {
-		if password, _ := u.User.Password(); password != "" {
-			return errors.New(strings.ReplaceAll(err.Error(), password, "<hidden>"))
-		}
-	}
-	return err
 }
 
 func (m *Member) setStatus(s Status) (before Status) {

@@ -16,7 +16,7 @@ const (
 
 // session shares through one connection, until that fails or ctx ends.
 func (m *Member) session(ctx context.Context, n int) error {
-	s, err := connect(ctx, &m.Options)
+	s, err := connect(&m.Options)
 	if err != nil {
 		return err
 	}
@@ -79,6 +79,9 @@ func (m *Member) send(s *store, n int, must bool) (at position, err error) {
 	if err == nil {
 		at, err = s.add(ctx, traffic, data, oldest)
 	}
+	m.mu.Lock()
+	m.written = at
+	m.mu.Unlock()
 	for _, of := range [...]stream{traffic, owners} {
 		if err == nil && announced {
 			err = s.renew(ctx, of)

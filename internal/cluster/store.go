@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -46,6 +47,11 @@ func (p position) before(q position) bool {
 	return cmp.Or(cmp.Compare(p.millis, q.millis), cmp.Compare(p.serial, q.serial)) < 0
 }
 
+// since is negative if p is the earlier.
+func (p position) since(q position) time.Duration {
+	return time.Duration(p.millis-q.millis) * time.Millisecond
+}
+
 type entry struct {
 	position
 	data string
@@ -57,15 +63,15 @@ type store struct {
 	name   string
 }
 
-func connect(ctx context.Context, o *Options) (*store, error) {
+func connect(o *Options) (*store, error) {
 	settings, err := valkey.ParseURL(o.URL)
 	if err != nil {
-		return nil, errURL
+		return nil, errors.New("its URL is not valid") // the parser's error would show the password
 	}
 	settings.DisableCache, settings.DisableRetry, settings.DisableAutoPipelining, settings.PipelineMultiplex = true, true, true, -1
 	settings.ReadBufferEachConn, settings.WriteBufferEachConn, settings.RingScaleEachConn = 32<<10, 32<<10, 4
 	settings.Dialer.Timeout, settings.ConnWriteTimeout = patience, patience
-	settings.DialCtxFn = func(_ context.Context, address string, _ *net.Dialer, secure *tls.Config) (net.Conn, error) {
+	settings.DialCtxFn = func(ctx context.Context, address string, _ *net.Dialer, secure *tls.Config) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		conn, err := o.Dial(ctx, "tcp", address)

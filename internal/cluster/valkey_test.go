@@ -77,7 +77,7 @@ func TestRealServerIsKeptToSize(t *testing.T) {
 		m.Own(Owner{Replica: strings.Repeat("a", 1<<20)})
 		next(t, heard.owners)
 	}
-	s, err := connect(t.Context(), &o)
+	s, err := connect(&o)
 	if err != nil {
 		t.Fatal(err)
 	}
