@@ -108,9 +108,6 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 			return nil, a.ticket.Err()
 		}
 	}
-	if r.owner != "" && a.replica.id != r.owner {
-		return nil, routing.ErrNoReplica
-	}
 	if r.exhausted(a.replica) {
 		return nil, errAllTried
 	}

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"slices"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
@@ -10,9 +9,6 @@ import (
 	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/routing"
 )
-
-// drainAfterlife is how long a departed replica's drain stands, for gateways that are slower to drop it.
-const drainAfterlife = time.Minute
 
 func (g *Gateway) newMember(c config.Cluster) *cluster.Member {
 	if c.Valkey == "" {
@@ -31,25 +27,6 @@ func (g *Gateway) clusterView() *status.Cluster {
 		v.Reason = s.Err.Error()
 	}
 	return v
-}
-
-// shareDrain names the pool too, if that was the target, for the replicas that have yet to join it.
-func (g *Gateway) shareDrain(target string, ids []string, draining bool) {
-	if slices.ContainsFunc(g.dispatcher.replicaViews(), func(v status.Replica) bool { return v.Pool == target }) {
-		ids = append([]string{target}, ids...)
-	}
-	marks := make([]cluster.Mark, len(ids))
-	for i, name := range ids {
-		marks[i] = cluster.Mark{Kind: cluster.Drain, Name: name, On: draining}
-	}
-	g.cluster.Set(marks...)
-}
-
-// lapseDrain keeps a departed replica's drain from the next to have its address.
-func (d *dispatcher) lapseDrain(p *replica) {
-	if p.draining && d.byID[p.id] == nil {
-		d.cluster.Lapse(cluster.Drain, p.id, drainAfterlife)
-	}
 }
 
 func (g *Gateway) shareEntries(on bool, entries ...quarantine.Entry) {
@@ -87,7 +64,8 @@ func (g ear) Inherit(name string, owed float64, ago time.Duration) {
 	if t := g.settings.Load().named[name]; t != nil && t.TokensPerMinute > 0 {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.owed, t.updated = owed, g.now()-ago
+		t.charge(g.now(), 0)
+		t.owed = max(t.owed, owed-ago.Minutes()*float64(t.TokensPerMinute)) // its own debt may be from an outage
 	}
 }
 

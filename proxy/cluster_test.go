@@ -163,6 +163,36 @@ func TestClusterSharesTenantLimits(t *testing.T) {
 	})
 }
 
+func TestClusterCountsRequestsFromBeforeATenantHadLimits(t *testing.T) {
+	runCluster(t, "tenants: [{name: a, keys: [a]}]", equal(1, vllm.Config{}), func(c *crew, other *mate) {
+		q := chat("hello", 1).key("a")
+		old := c.send(other.via(chat("hello", 300).key("a")))
+		c.pass(20 * ms)
+		c.text = clustered + "tenants: [{name: a, keys: [a], max_concurrency: 2}]"
+		if err := other.Reload(c.settings(c.text)); err != nil {
+			t.Fatal(err)
+		}
+		c.must(other.via(q))
+		c.finish(old)
+		newcomer := c.join()
+		c.pass(20 * ms)
+		c.mustAll([]request{newcomer.via(q), newcomer.via(q)})
+	})
+}
+
+func TestClusterKeepsADebtFromAnOutage(t *testing.T) {
+	runCluster(t, "tenants: [{name: b, keys: [b], tokens_per_minute: 1500}]", equal(1, vllm.Config{}), func(c *crew, other *mate) {
+		large := chat(c.rig.text(1000), 5).key("b")
+		c.valkey.Kill()
+		c.pass(100 * ms)
+		c.must(other.via(large))
+		c.valkey = valkeytest.Serve(c.network.Listen(valkeyAddress))
+		c.must(c.join().via(chat("hello", 1).key("b")))
+		c.pass(3 * time.Second)
+		c.refused(c.do(other.via(large)), http.StatusTooManyRequests, "tokens a minute")
+	})
+}
+
 func TestClusterFindsAResponsesOwner(t *testing.T) {
 	runCluster(t, tenants, replicas{keeper("0", vllm.Config{}), keeper("1", vllm.Config{})}, func(c *crew, other *mate) {
 		create := post(responsesPath, object{"input": "hello", "stream": true}).key("chat-key")

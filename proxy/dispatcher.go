@@ -48,9 +48,14 @@ func (d *dispatcher) submit(a *attempt, q routing.Request) (queued <-chan struct
 		d.retries.Earn()
 	}
 	if r := a.request; r.owner != "" {
-		q.Avoid = d.enginesOf(func(p *replica) bool { return p.id != r.owner })
-	} else if len(r.avoid) > 0 {
-		q.Avoid = d.enginesOf(func(p *replica) bool { return slices.Contains(r.avoid, p) })
+		owner := d.byID[r.owner]
+		if owner == nil {
+			return nil, routing.ErrNoReplica
+		}
+		q.Only = owner.engines
+	}
+	for _, p := range a.request.avoid {
+		q.Avoid = append(q.Avoid, p.engines...)
 	}
 	now := d.now()
 	if a.ticket, err = d.router.Submit(now, q); errors.Is(err, routing.ErrUnknownModel) {

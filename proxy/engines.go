@@ -77,13 +77,3 @@ func (d *dispatcher) inform(now time.Duration, p *replica, before fleet.Report) 
 		})
 	}
 }
-
-// enginesOf lists the engines of the replicas that pass.
-func (d *dispatcher) enginesOf(pass func(*replica) bool) (ids []string) {
-	for _, p := range d.replicas {
-		if pass(p) {
-			ids = append(ids, p.engines...)
-		}
-	}
-	return ids
-}

@@ -30,6 +30,15 @@ type refusal struct {
 	header  string // a further header line
 }
 
+// refusalReasons lists those that are counted: of requests for a model that did not fail on a replica.
+func refusalReasons() []string {
+	return []string{
+		"malformed_request", "invalid_api_key", "model_not_allowed", "pinned", "origin_not_allowed", "model_not_found", "response_not_found",
+		"wrong_method", "body_stalled", "body_too_large", "unknown_encoding", "quarantined", "rate_limit_exceeded", "tenant_concurrency",
+		"queue_full", "queue_timeout", "body_memory_full", "no_replica", "shutting_down",
+	}
+}
+
 const retrySoon = "Retry-After: 1\r\n"
 
 func (e *refusal) outcome() timing.Outcome {

@@ -34,6 +34,13 @@ const (
 	abandoned    reason = "abandoned"
 )
 
+func retryReasons() (all []string) {
+	for _, why := range []reason{unreachable, busy, unknownModel, contextLimit, broken, replicaError, timedOut, lost} {
+		all = append(all, string(why))
+	}
+	return all
+}
+
 const (
 	budgetPoll = 50 * time.Millisecond
 	budgetWait = 5 * time.Second

@@ -94,6 +94,7 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	if g.metrics, err = metrics.New(g.snapshot); err != nil {
 		return nil, err
 	}
+	g.metrics.Expect(retryReasons(), refusalReasons())
 	if tracers := g.metrics.TracerProvider(); tracers != nil {
 		g.tracer = tracers.Tracer("github.com/kvrouter/kvrouter")
 	}

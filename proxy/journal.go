@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/kvrouter/kvrouter/internal/capture"
+	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -23,10 +24,10 @@ func (r *request) log(rec *record) {
 	line := []slog.Attr{
 		slog.String("id", rec.id), slog.String("outcome", string(rec.Outcome)), slog.String("model", rec.labels.Model),
 		slog.String("pool", rec.labels.Pool), slog.String("replica", rec.placement.Replica), slog.Int("attempts", len(rec.history)),
-		slog.Int("prompt_tokens", rec.PromptTokens), slog.Int("output_tokens", rec.OutputTokens), slog.Float64("duration_ms", millis(rec.Duration)),
+		slog.Int("prompt_tokens", rec.PromptTokens), slog.Int("output_tokens", rec.OutputTokens), slog.Float64("duration_ms", status.Millis(rec.Duration)),
 	}
 	if rec.Events > 0 {
-		line = append(line, slog.Float64("ttft_ms", millis(rec.TTFT)), slog.Float64("tpot_ms", millis(rec.TPOT)))
+		line = append(line, slog.Float64("ttft_ms", status.Millis(rec.TTFT)), slog.Float64("tpot_ms", status.Millis(rec.TPOT)))
 	}
 	if rec.tenant != "" {
 		line = append(line, slog.String("tenant", rec.tenant))

@@ -35,15 +35,11 @@ func (g *Gateway) newSettings(cfg config.Config, old *settings) (s *settings, er
 }
 
 func (s *settings) routing() routing.Options {
-	o := routing.Options{
+	return routing.Options{
 		Policy: s.Routing.Policy, FP8MinTokens: s.Routing.FP8MinTokens, NoSpill: !s.Routing.Spill,
 		TTFT: s.Routing.SLO.TTFT, TPOT: s.Routing.SLO.TPOT,
-		QueueRequests: s.Limits.Queue, QueueBytes: s.Limits.QueueBytes, ReplicaConcurrency: s.Limits.ReplicaConcurrency,
+		NoQueue: s.Limits.Queue == 0, QueueRequests: s.Limits.Queue, QueueBytes: s.Limits.QueueBytes, ReplicaConcurrency: s.Limits.ReplicaConcurrency,
 	}
-	if s.Limits.Queue == 0 {
-		o.QueueBytes = 1 // no body fits; to routing, zero means its default
-	}
-	return o
 }
 
 // Reload changes the configuration in one step, or not at all. Streams, health, drains and what routing has learned are kept,

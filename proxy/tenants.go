@@ -139,11 +139,10 @@ func (r *request) leaveTenant() {
 	r.shareUsage(more)
 }
 
-// shareUsage needs the account's lock.
+// shareUsage needs the account's lock. A tenant without limits is shared too, since a reload may give it some.
 func (r *request) shareUsage(tokens float64) {
-	if t := r.tenant; t.MaxConcurrency > 0 || t.TokensPerMinute > 0 {
-		r.gateway.cluster.Used(t.Name, cluster.Usage{Requests: t.requests, Tokens: tokens, Owed: t.owed})
-	}
+	t := r.tenant
+	r.gateway.cluster.Used(t.Name, cluster.Usage{Requests: t.requests, Tokens: tokens, Owed: t.owed})
 }
 
 func (r *request) usedTokens() float64 {

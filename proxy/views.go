@@ -22,9 +22,7 @@ type entryView struct {
 
 func reading(r fleet.Reading) *float64 { return status.Known(r.Value, r.Known) }
 
-func millis(d time.Duration) float64 { return status.Millis(d) }
-
-func millisIf(d time.Duration, known bool) *float64 { return status.Known(millis(d), known) }
+func millisIf(d time.Duration, known bool) *float64 { return status.Known(status.Millis(d), known) }
 
 // replicaViews describes the replicas. One that has been removed shows as draining while it has requests.
 func (d *dispatcher) replicaViews() []status.Replica {
@@ -60,7 +58,7 @@ func (d *dispatcher) replicaViews() []status.Replica {
 			for _, id := range p.engines {
 				worst.Backlog, worst.Slowdown = max(worst.Backlog, beliefs[id].Backlog), max(worst.Slowdown, beliefs[id].Slowdown)
 			}
-			v.Backlog, v.Slowdown = new(millis(worst.Backlog)), new(worst.Slowdown)
+			v.Backlog, v.Slowdown = new(status.Millis(worst.Backlog)), new(worst.Slowdown)
 		}
 		if p.listed || v.InFlight > 0 && d.byID[p.id] == nil {
 			views = append(views, v)
@@ -81,7 +79,7 @@ func (g *Gateway) routingView() status.Routing {
 	for _, p := range f.Pools {
 		v.Pools = append(v.Pools, status.Fit{
 			Pool: p.Pool, Model: p.Model, Precision: p.Precision, Trusted: p.Trusted, Error: p.Error,
-			PrefillTokensPerSecond: p.PrefillTokensPerSecond, Step: millis(p.Step),
+			PrefillTokensPerSecond: p.PrefillTokensPerSecond, Step: status.Millis(p.Step),
 		})
 	}
 	return v
@@ -107,7 +105,7 @@ func (g *Gateway) recordView(r *record) status.Request {
 	v := status.Request{
 		ID: r.id, Time: g.origin.Add(r.arrival), Outcome: r.Outcome, Reason: r.reason, Met: r.met, Tenant: r.tenant,
 		Model: r.labels.Model, Pool: p.Pool, Precision: p.Precision, Replica: p.Replica, Policy: r.policy, Spilled: p.Spilled,
-		Duration: millis(r.Duration), Queued: millis(r.queued),
+		Duration: status.Millis(r.Duration), Queued: status.Millis(r.queued),
 		TTFT: millisIf(r.TTFT, r.Events > 0), PredictedTTFT: millisIf(p.PredictedTTFT, len(r.history) > 0), Answer: millisIf(r.Answer, r.Answer > 0),
 		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestGap, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
 		PromptTokens: r.PromptTokens, PredictedPrompt: p.PromptTokens, OutputTokens: r.OutputTokens, Exact: r.Exact,

@@ -30,7 +30,8 @@ func (o *offer) ttft(now time.Duration) float64 {
 
 func (t *Ticket) allows(h host) bool {
 	q := &t.request
-	return h.replica.state == Healthy && (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan)
+	return h.replica.state == Healthy && (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan) &&
+		(len(q.Only) == 0 || slices.Contains(q.Only, h.replica.ID))
 }
 
 // eligible returns the replicas that may serve t, busy or not. They are valid until the next call.

@@ -30,6 +30,7 @@ type Options struct {
 
 	TTFT, TPOT time.Duration // objectives; 5 s and 50 ms if zero
 
+	NoQueue            bool  // only retries may wait
 	QueueRequests      int   // 4,096 if zero
 	QueueBytes         int64 // 1 GiB if zero
 	ReplicaConcurrency int   // a hard limit on each replica's requests; 0 goes by load alone

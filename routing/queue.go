@@ -136,8 +136,8 @@ func (q *queue) insert(t *Ticket) {
 // add queues t, if there is room or room can fairly be made.
 func (q *queue) add(now time.Duration, t *Ticket, o *Options) bool {
 	size := int64(t.request.BodyBytes)
-	for t.class != retryClass && (q.len() >= o.QueueRequests || q.bytes+size > o.QueueBytes) {
-		if size > o.QueueBytes {
+	for t.class != retryClass && (o.NoQueue || q.len() >= o.QueueRequests || q.bytes+size > o.QueueBytes) {
+		if o.NoQueue || size > o.QueueBytes {
 			return false
 		}
 		q.overflowsUntil = now + o.patience()

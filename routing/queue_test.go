@@ -36,6 +36,33 @@ func TestQueueIsBoundedInBytes(t *testing.T) {
 	g.submit(q)
 }
 
+func TestWithoutAQueueOnlyRetriesWait(t *testing.T) {
+	g := newRig(t, Options{ReplicaConcurrency: 1, NoQueue: true}, equal(1)...)
+	g.submit(g.prompt(10))
+	if _, err := g.Submit(0, Request{}); !errors.Is(err, ErrQueueFull) {
+		t.Errorf("a request without a body gets %v", err)
+	}
+	if g.submit(Request{Retry: true}); g.Queued() != 1 {
+		t.Error("a retry does not wait")
+	}
+}
+
+func TestOnlyNeverYields(t *testing.T) {
+	fleet := equal(2)
+	fleet[0].Models[0].MaxLen = 100
+	g := newRig(t, Options{ReplicaConcurrency: 1}, fleet...)
+	q := g.prompt(1000)
+	q.Only = []string{"0"}
+	if p, _ := g.submit(q).Placement(); p.Replica != "0" || p.Roomier {
+		t.Errorf("a prompt that seems too long gets %+v", p)
+	}
+	waiting := g.submit(q)
+	g.SetState(0, "0", Draining)
+	if g.Dispatch(0); !errors.Is(waiting.Err(), ErrNoReplica) {
+		t.Errorf("a request that waited for it gets %v", waiting.Err())
+	}
+}
+
 // next ends the running ticket and returns the one that takes its place.
 func (g *rig) next(running *Ticket) *Ticket {
 	g.t.Helper()

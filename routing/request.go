@@ -33,6 +33,7 @@ type Request struct {
 	BodyBytes int  // counts against Options.QueueBytes
 
 	Pin     Precision // never yields
+	Only    []string  // nor does this: if any, the replicas that may serve it
 	Tenant  string    // tenants share the queue fairly, by tokens
 	Batch   bool      // waits behind interactive requests
 	Arrival time.Duration
@@ -48,7 +49,7 @@ type Placement struct {
 	Replica, Pool string
 	Precision     Precision
 	MaxLen        int  // the replica's context limit; 0 if unknown
-	Roomier       bool // a healthy replica within the pin has a larger limit
+	Roomier       bool // a healthy replica within Pin and Only has a larger limit
 	Spilled       bool // the request's length preferred another precision
 
 	PromptTokens, CachedTokens int // estimates

@@ -70,9 +70,23 @@ func (m *Metrics) start(options telemetry.Options) (b *builder, err error) {
 	return b, nil
 }
 
+// Expect starts the series of these reasons at zero.
+func (m *Metrics) Expect(retries, refusals []string) {
+	for _, reason := range retries {
+		m.retries.Add(context.Background(), 0, because(reason))
+	}
+	for _, reason := range refusals {
+		m.refusals.Add(context.Background(), 0, because(reason))
+	}
+}
+
+func because(reason string) metric.AddOption {
+	return metric.WithAttributes(attribute.String("reason", reason))
+}
+
 // Retry counts an attempt after a request's first. The reason must come from a fixed set.
 func (m *Metrics) Retry(reason string) {
-	m.retries.Add(context.Background(), 1, metric.WithAttributes(attribute.String("reason", reason)))
+	m.retries.Add(context.Background(), 1, because(reason))
 }
 
 // Resume counts an answer that goes on from another replica.
@@ -80,7 +94,7 @@ func (m *Metrics) Resume() { m.resumes.Add(context.Background(), 1) }
 
 // Refusal counts a request that the router turned away. The reason must come from a fixed set.
 func (m *Metrics) Refusal(reason string) {
-	m.refusals.Add(context.Background(), 1, metric.WithAttributes(attribute.String("reason", reason)))
+	m.refusals.Add(context.Background(), 1, because(reason))
 }
 
 // Reload counts an attempt to load new settings.
