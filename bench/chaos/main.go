@@ -3,6 +3,7 @@
 //
 //	go run ./bench/chaos
 //	go run ./bench/chaos -gateways router -requests 5000 -rate 400   # the short form
+//	go run ./bench/chaos -gateways router -requests 240000 -rate 200 # a soak of 20 minutes
 package main
 
 import (
@@ -80,6 +81,8 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	faulting, stopFaults := context.WithCancel(ctx)
 	var background sync.WaitGroup
 	background.Go(func() { faults.inject(faulting, p.seed) })
+	var memory []int64
+	background.Go(func() { memory = sampleMemory(faulting, gateway) })
 	tally := p.send(ctx, gateway.URL, fleet[0])
 	stopFaults()
 	background.Wait()
@@ -101,7 +104,7 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	if name != rig.Router {
 		return row, nil
 	}
-	err = errors.Join(settle(ctx, gateway, before), noteRecoveries(ctx, gateway))
+	err = errors.Join(settle(ctx, gateway, before), noteRecoveries(ctx, gateway), checkMemory(memory))
 	if lost := tally.count[failed] + tally.count[corrupted]; lost > 0 {
 		err = errors.Join(err, fmt.Errorf("router lost %d requests; its log ends:\n%s", lost, gateway.Log()))
 	}
