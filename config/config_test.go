@@ -164,9 +164,9 @@ func TestSecretsDoNotPrint(t *testing.T) {
 }
 
 func TestUnreasonableFilesAreRefused(t *testing.T) {
-	bomb := "pools:\n  - &a0 {name: a}\n"
+	bomb := []byte("pools:\n  - &a0 {name: a}\n")
 	for i := range 30 {
-		bomb += fmt.Sprintf("  - &a%d {<<: [*a%d, *a%[2]d, *a%[2]d]}\n", i+1, i)
+		bomb = fmt.Appendf(bomb, "  - &a%d {<<: [*a%d, *a%[2]d, *a%[2]d]}\n", i+1, i)
 	}
 	for text, want := range map[string]string{
 		strings.Repeat("#", 1<<20+1):   "larger than 1 MiB",
@@ -174,7 +174,7 @@ func TestUnreasonableFilesAreRefused(t *testing.T) {
 		strings.Repeat("a: b\n", 5001): "keys in one section",
 		"listen:\u00a0a\nadmin: {}":    "no-break space",
 		"listen: \xe9":                 "UTF-8",
-		bomb:                           "without end",
+		string(bomb):                   "without end",
 	} {
 		if _, err := config.Parse("router.yaml", []byte(text), environment()); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -28,7 +28,7 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 	r.fairness.note(now, t)
 	p.settle(now)
 	p.fade(now, r.horizon(t))
-	offers := append(r.offers[:0], offer{host: host{replica: p}})
+	offers := []offer{{host: host{replica: p}}}
 	r.matchPrefixes(t, offers)
 	t.placement = offers[0].placement(now, t)
 	r.reserve(now, t, &offers[0])

@@ -56,7 +56,7 @@ func (l *wordLists) add(flags *pflag.FlagSet, name, usage string) {
 // adopt gives each argument to the list that came last before it.
 func (l *wordLists) adopt(args []string) error {
 	for i, use := range slices.Backward(l.uses) {
-		l.uses[i].words, args = append(use.words, args[use.after:]...), args[:use.after]
+		l.uses[i].words, args = slices.Concat(use.words, args[use.after:]), args[:use.after]
 	}
 	if len(args) > 0 {
 		return fmt.Errorf("unexpected argument %q: a data file goes after --dataset, and a switch is turned off as in --ignore-eos=false", args[0])

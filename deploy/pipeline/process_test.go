@@ -46,15 +46,7 @@ func eventually(t *testing.T, check func() error) {
 func build(t *testing.T, module, command string) string {
 	t.Helper()
 	binary := filepath.Join(t.TempDir(), filepath.Base(command))
-	args := []string{"build", "-o", binary, "-ldflags=-s"}
-	// The Prometheus exporter imports these for one small function. They never run, so optimising them only costs time.
-	for _, idle := range []string{
-		"github.com/prometheus/prometheus", "github.com/aws", "github.com/Azure", "github.com/AzureAD",
-		"cloud.google.com", "github.com/google/s2a-go", "github.com/googleapis", "google.golang.org/api",
-	} {
-		args = append(args, "-gcflags="+idle+"/...=-N -l -dwarf=false")
-	}
-	cmd := exec.CommandContext(t.Context(), "go", append(args, command)...)
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-o", binary, "-ldflags=-s", command)
 	cmd.Dir = module
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

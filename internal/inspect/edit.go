@@ -89,8 +89,8 @@ func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
 }
 
 func lastEdit(edits []Edit, field Field) *Edit {
-	for i := len(edits) - 1; i >= 0; i-- {
-		if edits[i].field == field {
+	for i, edit := range slices.Backward(edits) {
+		if edit.field == field {
 			return &edits[i]
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -174,8 +175,8 @@ func (r *Request) Value(field Field) []byte {
 func (r *Request) Text(field Field) string { return text(r.Value(field)) }
 
 func (r *Request) last(field Field) *member {
-	for i := len(r.members) - 1; i >= 0; i-- {
-		if r.members[i].field == field {
+	for i, m := range slices.Backward(r.members) {
+		if m.field == field {
 			return &r.members[i]
 		}
 	}

@@ -60,7 +60,7 @@ func (w *watcher) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case <-w.lost: //nolint:errcheck // events were lost; the poll makes up for them
+		case <-w.lost: // events were lost; the poll makes up for them
 		case event := <-w.events:
 			// Other files, such as a log, may change all the time. Kubernetes swaps a link named ..data.
 			if name := filepath.Base(event.Name); name == filepath.Base(w.path) || name == "..data" {
