@@ -102,10 +102,8 @@ func (g *Gateway) showRecord(w http.ResponseWriter, r *http.Request) {
 func (g *Gateway) listRecords(w http.ResponseWriter, r *http.Request) {
 	limit, err := strconv.Atoi(cmp.Or(r.FormValue("limit"), "50"))
 	wanted := map[string]func(*record) bool{
-		"": func(*record) bool { return true },
-		"missed": func(r *record) bool {
-			return !r.met && r.Outcome != timing.Cancelled && r.Outcome != timing.ClientError
-		},
+		"":        func(*record) bool { return true },
+		"missed":  func(r *record) bool { return !r.met && r.Outcome != timing.Cancelled },
 		"retried": func(r *record) bool { return len(r.history) > 1 },
 		"spilled": func(r *record) bool { return r.placement.Spilled },
 	}[r.FormValue("only")]
