@@ -128,7 +128,7 @@ func (r *Result) Verdict() string {
 	case min(short, long) > leastGain:
 		return none + fmt.Sprintf("FP8 is slower at every length, by %.1f%% to %.1f%%.", 100*min(short, long), 100*max(short, long))
 	case short < -leastGain && long > leastGain:
-		return none + "FP8 is not faster on long contexts."
+		return none + "FP8 is faster at the shortest length tried, but slower at the longest."
 	}
 	return none + "At the longest, the difference is within the noise: try more --repeats or a larger --max-context."
 }
