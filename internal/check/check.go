@@ -98,7 +98,8 @@ func Run(ctx context.Context, cfg config.Config, options Options) Report {
 			f.add(Problem, "valkey_unusable", "Valkey cannot be used, so each gateway would be on its own: %s.", strings.TrimSuffix(err.Error(), "."))
 		}
 	}
-	report.Findings = append(f, judgeFleet(cfg, replicas)...)
+	f = append(f, judgeFleet(cfg, replicas)...)
+	report.Findings = f
 	return report
 }
 
