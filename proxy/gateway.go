@@ -44,11 +44,10 @@ type Options struct {
 
 // Gateway is one running gateway. Its methods are safe for concurrent use.
 type Gateway struct {
-	options     Options
-	origin      time.Time
-	settings    atomic.Pointer[settings]
-	closing     atomic.Bool
-	staleConfig atomic.Bool // the last reload was refused
+	options  Options
+	origin   time.Time
+	settings atomic.Pointer[settings]
+	closing  atomic.Bool
 
 	dispatcher dispatcher
 	ward       quarantine.Ward

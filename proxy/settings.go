@@ -55,7 +55,6 @@ func (g *Gateway) ReloadFrom(load func() (config.Config, error)) error {
 		err = g.apply(cfg)
 	}
 	g.metrics.Reload(err == nil)
-	g.staleConfig.Store(err != nil)
 	return err
 }
 

@@ -91,7 +91,7 @@ func (g *Gateway) statusView() status.Status {
 	v := status.Status{
 		Time: g.origin.Add(now), Started: g.origin, Routing: g.routingView(), Quarantined: len(g.ward.Entries(now)), LastMinute: all,
 		Objectives: status.Objectives{TTFT: millisIf(slo.TTFT, slo.TTFT > 0), TPOT: millisIf(slo.TPOT, slo.TPOT > 0)},
-		Replicas:   g.dispatcher.replicaViews(), Cluster: g.clusterView(), ReloadFailed: g.staleConfig.Load(), ShuttingDown: g.closing.Load(),
+		Replicas:   g.dispatcher.replicaViews(), Cluster: g.clusterView(), ReloadFailed: g.metrics.ReloadFailed(), ShuttingDown: g.closing.Load(),
 	}
 	v.Pools = g.poolViews(v.Replicas)
 	for i, p := range v.Pools {

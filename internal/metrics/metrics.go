@@ -103,6 +103,9 @@ func (m *Metrics) Reload(ok bool) {
 	m.reloads.Add(context.Background(), 1, reloadResult(ok))
 }
 
+// ReloadFailed reports whether the last reload was refused.
+func (m *Metrics) ReloadFailed() bool { return m.reloadFailed.Load() }
+
 func reloadResult(ok bool) metric.AddOption {
 	if ok {
 		return metric.WithAttributes(attribute.String("result", "ok"))
