@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml/ast"
+
+	"github.com/kvrouter/kvrouter/internal/spelling"
 )
 
 // maxReferences bounds the work that YAML's aliases can multiply.
@@ -128,9 +130,9 @@ func (d *decoder) unknown(section string, e entry, known []string) {
 	switch home := homeOf(name); {
 	case joined:
 		problem = "needs a space after the colon"
-	case home != "" && nearest(name, known) == "":
+	case home != "" && spelling.Misspelt(name, known) == "":
 		problem = fmt.Sprintf("unknown key here; did you mean %s? Check the indentation", home)
-	case e.value.Type() == ast.NullType && nearest(name, known) == "":
+	case e.value.Type() == ast.NullType && spelling.Guess(name, known) == "":
 		name = mask // a stray word may be a secret
 	}
 	d.origins[member(section, name)] = origin{line: e.line}

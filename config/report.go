@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/kvrouter/kvrouter/internal/spelling"
 )
 
 const (
@@ -85,44 +87,8 @@ func (r *report) err() error {
 
 // suggest names the choice that word was likely meant to be, or else all of them.
 func suggest(word string, choices []string) string {
-	if choice := nearest(word, choices); choice != "" {
+	if choice := spelling.Guess(word, choices); choice != "" {
 		return fmt.Sprintf("did you mean %q?", choice)
 	}
 	return "use one of: " + strings.Join(choices, ", ")
-}
-
-func nearest(word string, choices []string) string {
-	if len(word) > maxQuoteRunes {
-		return ""
-	}
-	fold := strings.NewReplacer("-", "", "_", "", " ", "")
-	word = fold.Replace(strings.ToLower(word))
-	best, least := "", max(1, len(word)/3)+1
-	for _, choice := range choices {
-		if n := min(edits(word, fold.Replace(choice)), edits(word+"es", choice)+1); n < least {
-			best, least = choice, n
-		}
-	}
-	return best
-}
-
-// edits counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
-func edits(a, b string) int {
-	cost := make([][]int, len(a)+1)
-	for i := range cost {
-		cost[i] = make([]int, len(b)+1)
-		for j := range cost[i] {
-			switch {
-			case i == 0 || j == 0:
-				cost[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				cost[i][j] = cost[i-1][j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				cost[i][j] = 1 + min(cost[i-2][j-2], cost[i-1][j], cost[i][j-1])
-			default:
-				cost[i][j] = 1 + min(cost[i-1][j-1], cost[i-1][j], cost[i][j-1])
-			}
-		}
-	}
-	return cost[len(a)][len(b)]
 }

@@ -8,13 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/kvrouter/kvrouter/internal/spelling"
 )
 
 func noArguments(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	return fmt.Errorf("unexpected argument %q%s", args[0], didYouMean("--", args[0], flagNames(cmd)))
+	return fmt.Errorf("unexpected argument %q%s", args[0], didYouMean(cmd, args[0]))
 }
 
 // needs demands at least one argument, and that none is empty, as an unset shell variable leaves it.
@@ -34,7 +36,7 @@ func clarifyFlagError(cmd *cobra.Command, err error) error {
 		if letters := unknown.GetSpecifiedShortnames(); letters != "" {
 			name, _, _ = strings.Cut(letters, "=")
 		}
-		return fmt.Errorf("%w%s", err, didYouMean("--", name, flagNames(cmd)))
+		return fmt.Errorf("%w%s", err, didYouMean(cmd, name))
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		flag := invalid.GetFlag()
@@ -52,21 +54,12 @@ func clarifyFlagError(cmd *cobra.Command, err error) error {
 	return err
 }
 
-func flagNames(cmd *cobra.Command) (names []string) {
+// didYouMean returns a clause that names the flag near word, or nothing.
+func didYouMean(cmd *cobra.Command, word string) string {
+	var names []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
-	return names
-}
-
-// didYouMean returns a clause that names the choices near word, or nothing. Cobra measures nearness only among commands.
-func didYouMean(prefix, word string, choices []string) string {
-	const most = 3
-	parent := &cobra.Command{SuggestionsMinimumDistance: min(2, len(word)/2)}
-	for _, choice := range choices {
-		parent.AddCommand(&cobra.Command{Use: choice, Run: func(*cobra.Command, []string) {}})
+	if name := spelling.Guess(word, names); name != "" {
+		return "; did you mean --" + name + "?"
 	}
-	near := parent.SuggestionsFor(word)
-	if len(near) == 0 || len(near) > most {
-		return ""
-	}
-	return "; did you mean " + prefix + strings.Join(near, " or "+prefix) + "?"
+	return ""
 }
