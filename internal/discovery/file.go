@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"regexp"
@@ -12,15 +11,13 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/kvrouter/kvrouter/internal/address"
+	"github.com/kvrouter/kvrouter/internal/textfile"
 )
 
 const (
 	fileInterval = 500 * time.Millisecond
-	maxFileBytes = 1 << 20
+	maxFileMiB   = 1
 	maxFileLines = 4096 // that name a replica
 )
 
@@ -56,12 +53,9 @@ func (f file) read() reading {
 		return reading{problem: err.Error()}
 	}
 	defer opened.Close()
-	data, err := io.ReadAll(io.LimitReader(opened, maxFileBytes+1))
+	data, err := textfile.ReadAll(opened, maxFileMiB)
 	if err != nil {
 		return reading{problem: err.Error()}
-	}
-	if len(data) > maxFileBytes {
-		return reading{problem: "it is larger than 1 MiB"}
 	}
 	return reading{text: string(data)}
 }
@@ -79,15 +73,14 @@ func (f file) list(r reading) ([]Endpoint, error) {
 
 // parseList gives scheme to the lines that have none. A replica that is listed twice counts once.
 func parseList(text, scheme string) (endpoints []Endpoint, err error) {
-	text, _, err = transform.String(unicode.BOMOverride(transform.Nop), text)
 	switch {
-	case err != nil || strings.ContainsRune(text, 0):
+	case strings.ContainsRune(text, 0):
 		return nil, errors.New("it is not text; save it as UTF-8")
 	case strings.TrimSpace(text) == "":
 		return nil, errors.New(`it is empty, like a file that is being written; for no replica, leave a comment such as "# none"`)
 	}
 	seen := map[string]bool{}
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+	for i, line := range strings.Split(text, "\n") {
 		if line = strings.TrimSpace(comment.ReplaceAllString(strings.Trim(line, "\ufeff\x1a"), "")); line == "" {
 			continue
 		}

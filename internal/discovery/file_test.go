@@ -69,9 +69,12 @@ func TestListsAsPeopleSaveThem(t *testing.T) {
 		"'a:1":                                 `error: line 1: "'a:1" must be one URL or host:port`,
 		"http://me:canary@a:1":                 `error: line 1: "http://…a:1" must have no user`,
 		"http://me:can#ary@a:1":                `error: line 1: "http://…a:1" must have no user`,
+		strings.Repeat("#\n", 1<<20):           "error: the file is over 1 MiB",
 		many.String():                          "error: it lists more than 4096",
 	} {
-		expect(t, fmt.Sprintf("%.60q", text), show(parseList(text, "http")), want)
+		f := file{path: filepath.Join(t.TempDir(), "list"), scheme: "http"}
+		must(t, os.WriteFile(f.path, []byte(text), 0o600))
+		expect(t, fmt.Sprintf("%.60q", text), show(f.list(f.read())), want)
 	}
 	expect(t, "with TLS", show(parseList("a:1", "https")), "https://a:1")
 	expect(t, "plain, with TLS", show(parseList("http://a:1", "https")), `error: line 1: "http://a:1" would not use the pool's tls`)
