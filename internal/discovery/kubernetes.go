@@ -39,11 +39,19 @@ type kubernetes struct {
 // Run begins with a fresh list whenever a watch ends, so there is no history that could be lost.
 func (k kubernetes) Run(ctx context.Context, report func([]Endpoint, error)) {
 	ctx = logr.NewContextWithSlogLogger(ctx, k.logger)
-	for wait := shortestPause; ; {
+	repeat(ctx, func() {
 		if err := k.follow(ctx, report); err != nil {
 			report(nil, err)
-			wait = min(2*wait, longestPause)
-		} else {
+		}
+	})
+}
+
+// repeat calls session until ctx ends, with longer pauses while sessions are short. A server in trouble may accept a watch and end it at once.
+func repeat(ctx context.Context, session func()) {
+	for wait := shortestPause; ; {
+		began := time.Now()
+		session()
+		if wait = min(2*wait, longestPause); time.Since(began) > apiTimeout+longestPause {
 			wait = shortestPause
 		}
 		if !pause(ctx, wait+rand.N(wait)) {

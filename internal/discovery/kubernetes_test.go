@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/kvrouter/kvrouter/config"
 )
@@ -116,4 +119,22 @@ func TestListAndWatch(t *testing.T) {
 	expect(t, "a watch", session(), "http://192.0.2.1:8000 x; http://192.0.2.1:8000 x, http://192.0.2.2:8000 y; http://192.0.2.2:8000 y; ")
 	server.Close()
 	expect(t, "without the server", session(), "error: cannot reach the API server at 127.0.0.1")
+}
+
+func TestShortWatchesAreRepeatedSlowly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, stop := context.WithCancel(t.Context())
+		lengths := []time.Duration{0, 0, apiTimeout, 0, watchTerm, 0}
+		least := []time.Duration{0, time.Second, 2 * time.Second, longestPause, longestPause, shortestPause}
+		i, ended := 0, time.Now()
+		repeat(ctx, func() {
+			if paused := time.Since(ended); paused < least[i] || paused > 2*least[i] {
+				t.Errorf("session %d began after %v, want %v to twice that", i, paused, least[i])
+			}
+			time.Sleep(lengths[i])
+			if i, ended = i+1, time.Now(); i == len(lengths) {
+				stop()
+			}
+		})
+	})
 }
