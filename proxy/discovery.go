@@ -153,7 +153,7 @@ func awaitFirst(all []<-chan struct{}) {
 func (s *settings) sources() (all []metrics.Source) {
 	for i, pool := range s.Pools {
 		_, err := s.feeds[i].Latest()
-		all = append(all, metrics.Source{Pool: cmp.Or(pool.Name, "default"), OK: err == nil})
+		all = append(all, metrics.Source{Pool: poolName(pool, ""), OK: err == nil})
 	}
 	return all
 }

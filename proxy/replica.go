@@ -119,7 +119,12 @@ func (p *replica) precision() routing.Precision {
 	return routing.Precision(cmp.Or(string(p.pool.Precision), p.report.Cache.Precision))
 }
 
-func (p *replica) poolName() string { return cmp.Or(p.pool.Name, string(p.precision()), "default") }
+func (p *replica) poolName() string { return poolName(p.pool, p.report.Cache.Precision) }
+
+// poolName names a pool that has no name after its precision: the declared one, else the one that a replica reports.
+func poolName(pool config.Pool, reported string) string {
+	return cmp.Or(pool.Name, string(pool.Precision), reported, "default")
+}
 
 // baseModel is zero while the replica has listed none.
 func (p *replica) baseModel() fleet.Model {
