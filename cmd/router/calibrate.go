@@ -156,8 +156,8 @@ func (f *calibrateFlags) run(ctx context.Context, out resultOutput) error {
 	fmt.Fprint(out.text, result.Advice())
 	return errors.Join(printed,
 		out.save(func(w io.Writer) error { return json.NewEncoder(w).Encode(result) }),
-		saveTo(f.html, func(w io.Writer) error { return result.Page().Write(w, report.HTML) }),
-		saveTo(f.profile, func(w io.Writer) error {
+		saveTo(out.text, f.html, func(w io.Writer) error { return result.Page().Write(w, report.HTML) }),
+		saveTo(out.text, f.profile, func(w io.Writer) error {
 			model, err := result.Profile()
 			if err != nil {
 				return fmt.Errorf("no profile was saved: %w", err)

@@ -37,7 +37,7 @@ func (o resultOutput) save(write func(io.Writer) error) error {
 	if o.stdout != nil {
 		return write(o.stdout)
 	}
-	return saveTo(o.file, write)
+	return saveTo(o.text, o.file, write)
 }
 
 // checkOutputs fails if a file cannot be written, is named twice or is one of the inputs. It changes nothing.
@@ -79,7 +79,7 @@ func checkOutput(name string, inputs []string) error {
 	return err
 }
 
-func writeOutput(name string, data []byte, appended bool) error {
+func writeOutput(notes io.Writer, name string, data []byte, appended bool) error {
 	mode := os.O_TRUNC
 	if appended {
 		mode = os.O_APPEND
@@ -89,11 +89,14 @@ func writeOutput(name string, data []byte, appended bool) error {
 		return err
 	}
 	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
+	if err = errors.Join(err, file.Close()); err == nil {
+		fmt.Fprintln(notes, "Saved", name)
+	}
+	return err
 }
 
-// saveTo writes a file, if it has a name and once all of it is ready.
-func saveTo(name string, write func(io.Writer) error) error {
+// saveTo writes a file, if it has a name and once all of it is ready, and says so in notes.
+func saveTo(notes io.Writer, name string, write func(io.Writer) error) error {
 	if name == "" {
 		return nil
 	}
@@ -101,7 +104,7 @@ func saveTo(name string, write func(io.Writer) error) error {
 	if err := write(&data); err != nil {
 		return err
 	}
-	return writeOutput(name, data.Bytes(), false)
+	return writeOutput(notes, name, data.Bytes(), false)
 }
 
 // progressBar draws on a terminal alone. A total of 0 is unknown.

@@ -28,10 +28,9 @@ func (p *replayPlan) save(out resultOutput, runs []*replay.Result, maxRate *floa
 			return err
 		}
 	} else if path := p.resultPath(out, runs[0]); path != "" {
-		if err := writeOutput(path, data, p.appendResult); err != nil {
+		if err := writeOutput(out.text, path, data, p.appendResult); err != nil {
 			return err
 		}
-		fmt.Fprintln(out.text, "Saved", path)
 	}
 	if len(runs) == 1 {
 		return nil

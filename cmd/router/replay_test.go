@@ -118,6 +118,7 @@ func TestReportReadsWhatTheOtherCommandsSave(t *testing.T) {
 	expectRun(t, "replay --url "+benchFolder(t)+" --dataset prompts.jsonl --max-concurrency 1,2 --result-json sweep.json", 0, "2 at once")
 	expectRun(t, "report sweep.json --format csv", 0, "sweep,2 at once,2,0")
 	expectRun(t, "report sweep.json --format html", 0, "Throughput against TTFT")
+	expectShown(t, "report sweep.json --html sweep.html", 0, "Saved sweep.html")
 	expectRun(t, "plan --dataset chat --num-prompts 20 --request-rate 1 --policy round-robin --result-json plan.json", 0, "round-robin")
 	expectRun(t, "plan --dataset trace.csv --result-json trace.csv", exitUsage, "would be overwritten")
 	expectRun(t, "plan --result-json nowhere/plan.json", exitUsage, "cannot write")

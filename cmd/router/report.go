@@ -49,7 +49,7 @@ With --baseline, the exit code is 3 if a figure has regressed.`,
 			if err := checkOutputs([]string{f.html}, slices.Concat(files, f.baseline)...); err != nil {
 				return usageError(err)
 			}
-			return f.run(cmd.InOrStdin(), cmd.OutOrStdout(), files)
+			return f.run(cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr(), files)
 		},
 	}
 	flags := command.Flags()
@@ -60,7 +60,7 @@ With --baseline, the exit code is 3 if a figure has regressed.`,
 	return command
 }
 
-func (f *reportFlags) run(in io.Reader, out io.Writer, files []string) error {
+func (f *reportFlags) run(in io.Reader, out, notes io.Writer, files []string) error {
 	var before, now savedResults
 	all := slices.Concat(f.baseline, files)
 	for i, file := range all {
@@ -97,7 +97,7 @@ func (f *reportFlags) run(in io.Reader, out io.Writer, files []string) error {
 			missed = exitError{fmt.Errorf("regression in %s", strings.Join(comparison.Regressions, "; ")), exitMissed}
 		}
 	}
-	return cmp.Or(page.Write(out, report.Format(f.format)), saveTo(f.html, func(w io.Writer) error { return page.Write(w, report.HTML) }), missed)
+	return cmp.Or(page.Write(out, report.Format(f.format)), saveTo(notes, f.html, func(w io.Writer) error { return page.Write(w, report.HTML) }), missed)
 }
 
 // shortName is a file's name without its extension, and without its folder unless that is needed.
