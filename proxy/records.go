@@ -110,7 +110,9 @@ func (r *request) record() {
 	if n, ok := r.unmetNeed(); ok {
 		g.records.unmet.add(now, n)
 	}
-	g.records.timeline.Add(now, status.Sample{Record: rec.Record, Pool: rec.labels.Pool, Queued: r.queued, Met: rec.met, Spilled: rec.placement.Spilled})
+	if !r.route.is(light) { // or a client that counts its tokens first would halve the share of misses
+		g.records.timeline.Add(now, status.Sample{Record: rec.Record, Pool: rec.labels.Pool, Queued: r.queued, Met: rec.met, Spilled: rec.placement.Spilled})
+	}
 	g.records.add(&rec)
 	r.journal(&rec)
 }

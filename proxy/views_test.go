@@ -95,6 +95,15 @@ func TestRecentRequestsTellTheirStory(t *testing.T) {
 	})
 }
 
+func TestCountingTokensHidesNoMiss(t *testing.T) {
+	run(t, "routing: {slo: {ttft: 1ms}}", equal(1, vllm.Config{}), func(g *rig) {
+		g.expect(post("/tokenize", object{"prompt": "hello"}), http.StatusOK)
+		g.must(chat(g.text(2000), 10))
+		g.pass(time.Second)
+		same(g, "the share met", *adminJSON[status.Status](g, "/api/status").LastMinute.Met, 0)
+	})
+}
+
 func TestOnlyThePageItselfNeedsNoToken(t *testing.T) {
 	run(t, "admin: {token: admin}", equal(1, vllm.Config{}), func(g *rig) {
 		for _, path := range []string{"/", "/page/main.js"} {

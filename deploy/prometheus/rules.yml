@@ -1,23 +1,24 @@
 groups:
-  # The budget is 1% of requests over 30 days. Requests that the client got wrong or left do not count, nor does a benchmark's own view.
+  # The budget is 1% of requests over 30 days. Requests that the client got wrong or left do not count,
+  # nor do those that run no model, or a benchmark's own view.
   - name: kvrouter-objectives
     rules:
       - record: job:router_objectives_missed:ratio_rate5m
         expr: |
-          1 - sum by (job) (rate(router_objectives_met_total[5m]))
-            / sum by (job) (rate(router_requests_total{outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[5m]))
+          1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[5m]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[5m]))
       - record: job:router_objectives_missed:ratio_rate30m
         expr: |
-          1 - sum by (job) (rate(router_objectives_met_total[30m]))
-            / sum by (job) (rate(router_requests_total{outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[30m]))
+          1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[30m]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[30m]))
       - record: job:router_objectives_missed:ratio_rate1h
         expr: |
-          1 - sum by (job) (rate(router_objectives_met_total[1h]))
-            / sum by (job) (rate(router_requests_total{outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[1h]))
+          1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[1h]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[1h]))
       - record: job:router_objectives_missed:ratio_rate6h
         expr: |
-          1 - sum by (job) (rate(router_objectives_met_total[6h]))
-            / sum by (job) (rate(router_requests_total{outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[6h]))
+          1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[6h]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[6h]))
 
       - alert: RouterObjectivesBurningFast
         expr: job:router_objectives_missed:ratio_rate1h > 14.4 * 0.01 and job:router_objectives_missed:ratio_rate5m > 14.4 * 0.01

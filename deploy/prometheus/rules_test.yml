@@ -19,11 +19,13 @@ tests:
               description: Run `router status` to see which pool is slow or failing.
       - {eval_time: 37m, alertname: RouterObjectivesBurningFast}
 
-  - name: a slow burn is a ticket, not a page
+  - name: a slow burn is a ticket, not a page, and counting tokens does not hide it
     interval: 1m
     input_series:
       - {series: 'router_requests_total{job="r",outcome="ok"}', values: 0+100x60}
       - {series: 'router_objectives_met_total{job="r"}', values: 0+92x60}
+      - {series: 'router_requests_total{job="r",outcome="ok",gen_ai_operation_name="tokenize"}', values: 0+100x60}
+      - {series: 'router_objectives_met_total{job="r",gen_ai_operation_name="tokenize"}', values: 0+100x60}
     alert_rule_test:
       - {eval_time: 50m, alertname: RouterObjectivesBurningFast}
       - eval_time: 50m

@@ -26,7 +26,9 @@ var (
 const metHelp = "Requests that succeeded within routing.slo, of those that succeeded, failed or were rejected."
 
 func met(by ...string) query {
-	return ofRequest("router_objectives_met_total").rate(by...).over(requests.where(`outcome=~"ok|rejected|failed"`).rate(by...))
+	const runsModel = `gen_ai_operation_name!~"tokenize|.+_response"`
+	judged := requests.where(runsModel).where(`outcome=~"ok|rejected|failed"`)
+	return ofRequest("router_objectives_met_total").where(runsModel).rate(by...).over(judged.rate(by...))
 }
 
 func hitRate(hits metric, by ...string) query {
