@@ -3,12 +3,15 @@
 package cluster
 
 import (
+	"context"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/certs/certstest"
 	"github.com/kvrouter/kvrouter/internal/valkeytest"
 )
 
@@ -67,6 +70,34 @@ func TestRealServerRefusesAWrongPassword(t *testing.T) {
 	m, _ := join(t, o)
 	if err := m.Status().Err; err == nil || !strings.Contains(err.Error(), "WRONGPASS") || strings.Contains(err.Error(), "password") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestRealServerIsVerifiedOverTLS(t *testing.T) {
+	pemFile := filepath.Join(t.TempDir(), "valkey.pem")
+	certstest.Write(t, pemFile, "valkey.test")
+	t.Setenv("SSL_CERT_FILE", pemFile) // read once, and by no other test
+	server, err := valkeytest.StartTLS(pemFile)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(server.Kill)
+	as := func(host string) Options {
+		dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, strings.Replace(address, host, "127.0.0.1", 1))
+		}
+		return Options{URL: strings.Replace(server.URL, "127.0.0.1", host, 1), Name: "test", Dial: dial, Logger: slog.New(slog.DiscardHandler)}
+	}
+	first, _ := join(t, as("valkey.test"))
+	if err := first.Status().Err; err != nil {
+		t.Fatal(err)
+	}
+	_, heard := join(t, as("valkey.test"))
+	if first.Own(Owner{Replica: "a"}); next(t, heard.owners).Replica != "a" {
+		t.Error("another owner came")
+	}
+	if m, _ := join(t, as("other.test")); m.Status().Err == nil || !strings.Contains(m.Status().Err.Error(), "certificate is valid for valkey.test") {
+		t.Errorf("under another name: %v", m.Status().Err)
 	}
 }
 

@@ -18,17 +18,22 @@ const Password = "open-sesame"
 type Server struct {
 	URL string
 
-	port string
-	cmd  *exec.Cmd
+	port, pemFile string
+	cmd           *exec.Cmd
 }
 
 // Start runs the valkey-server on PATH, and returns once it accepts connections.
-func Start() (*Server, error) {
+func Start() (*Server, error) { return start("valkey", "") }
+
+// StartTLS is Start for a server that speaks only TLS, with the certificate and the key in pemFile.
+func StartTLS(pemFile string) (*Server, error) { return start("valkeys", pemFile) }
+
+func start(scheme, pemFile string) (*Server, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{URL: "valkey://:" + Password + "@" + listener.Addr().String()}
+	s := &Server{URL: scheme + "://:" + Password + "@" + listener.Addr().String(), pemFile: pemFile}
 	_, s.port, _ = net.SplitHostPort(listener.Addr().String())
 	listener.Close()
 	if err := s.Restart(); err != nil {
@@ -40,6 +45,9 @@ func Start() (*Server, error) {
 // Restart follows Kill. The server has the same address, and no data.
 func (s *Server) Restart() error {
 	s.cmd = exec.Command("valkey-server", "--bind", "127.0.0.1", "--port", s.port, "--save", "", "--dir", os.TempDir(), "--requirepass", Password)
+	if s.pemFile != "" {
+		s.cmd.Args = append(s.cmd.Args, "--port", "0", "--tls-port", s.port, "--tls-cert-file", s.pemFile, "--tls-key-file", s.pemFile, "--tls-auth-clients", "no")
+	}
 	log, err := s.cmd.StdoutPipe()
 	if err == nil {
 		err = s.cmd.Start()
