@@ -38,7 +38,7 @@ func main() {
 	requests := rig.Positive("requests", 100_000, "requests to send through each gateway")
 	rate := rig.Positive("rate", 800, "requests a second")
 	seed := flag.Uint64("seed", 1, "seed of the requests and the faults")
-	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
+	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
 		table := [][]string{{"Gateway", "Requests", "Faults", "Reloads", "Correct", "Left by the client", "Failed", "Corrupted", "Longest"}}
 		var failures error
 		for _, name := range bench.Gateways {

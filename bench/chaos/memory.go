@@ -19,7 +19,7 @@ const (
 func sampleMemory(ctx context.Context, gateway *rig.Gateway) (samples []int64) {
 	for rig.Wait(ctx, time.Now().Add(time.Second)) {
 		if usage, err := gateway.Usage(); err == nil {
-			samples = append(samples, int64(usage.Resident>>20))
+			samples = append(samples, int64(usage.Resident/1e6))
 		}
 	}
 	return samples

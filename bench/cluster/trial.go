@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
-	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
 	"github.com/kvrouter/kvrouter/internal/valkeytest"
 	"github.com/kvrouter/kvrouter/internal/workload"
@@ -79,8 +78,7 @@ func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, s
 }
 
 func ask(ctx context.Context, client *http.Client, url string, row workload.Row, index int, due time.Time) (timing.Record, error) {
-	body := fmt.Appendf(nil, `{"model":%q,"messages":[{"role":"user","content":"%s"}],"max_tokens":%d,"stream":true}`,
-		sim.Llama().Name, workload.Prose{}.Text(row, index), row.Output)
+	body := rig.BodyOf(row, index)
 	timer := timing.Start(0)
 	reply, err := rig.Post(ctx, client, url+rig.Chat, body, func(_ string, at time.Time) { timer.Output(at.Sub(due), false) })
 	if err == nil && timer.Events() != row.Output {

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
@@ -103,19 +102,13 @@ func send(ctx context.Context, client *fasthttp.Client, url string, promptTokens
 
 // emptiestShadow counts a replica that is missing as empty.
 func emptiestShadow(ctx context.Context, g *rig.Gateway, want int) (tokens int, err error) {
-	page, err := g.Admin(ctx, "/api/replicas")
-	if err != nil {
+	replicas, err := g.Replicas(ctx)
+	if err != nil || len(replicas) != want {
 		return 0, err
 	}
-	var replicas []struct {
-		Tokens int `json:"shadow_tokens"`
-	}
-	if err := json.Unmarshal(page, &replicas); err != nil || len(replicas) != want {
-		return 0, err
-	}
-	tokens = replicas[0].Tokens
+	tokens = replicas[0].ShadowTokens
 	for _, r := range replicas {
-		tokens = min(tokens, r.Tokens)
+		tokens = min(tokens, r.ShadowTokens)
 	}
 	return tokens, nil
 }

@@ -30,7 +30,7 @@ type trial struct {
 func main() {
 	seconds := rig.Positive("seconds", 30, "length of each trial")
 	floodLoad := rig.Positive("load", 5, "the flood, as a multiple of the fleet's capacity")
-	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
+	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
 		capacity, flood := rig.Capacity(), float64(*floodLoad)
 		rig.Note("The fleet's capacity is %.1f requests a second.", capacity)
 		table := [][]string{{"Gateway", "Neighbour's load", "Its settings", "Its answers/s", "Steady requests", "Lost", "TTFT p50", "TTFT p99", "Rise"}}

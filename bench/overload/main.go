@@ -35,7 +35,7 @@ func main() {
 		return nil
 	})
 	seconds := rig.Positive("seconds", 60, "length of each load, of which the first half is warm-up")
-	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
+	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
 		capacity := rig.Capacity()
 		rig.Note("The fleet's capacity is %.1f requests a second.", capacity)
 		table := [][]string{{"Gateway", "Load", "Offered/s", "Goodput/s", "Late/s", "Refused/s", "Failed/s", "Refusal p99", "Peak MB, warm-up", "Peak MB, after"}}

@@ -22,7 +22,7 @@ func main() {
 	}
 	chosen := flag.String("scenarios", strings.Join(names, ","), "scenarios to run")
 	repeat := rig.Positive("repeat", 5, "runs of each, of which the median is shown")
-	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
+	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
 		var wanted []scenario
 		for name := range strings.SplitSeq(*chosen, ",") {
 			i := slices.Index(names, name)

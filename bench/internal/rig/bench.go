@@ -35,21 +35,33 @@ type Bench struct {
 	dir    string
 }
 
-// Main parses the flags, runs a benchmark until it ends or is interrupted, and exits: with 1 if it returns an error.
+// Main parses the flags, runs a benchmark of router until it ends or is interrupted, and exits: with 1 if it returns an error.
 func Main(benchmark func(context.Context, *Bench) error) {
+	launch(benchmark, func() []string { return []string{Router} })
+}
+
+// Compare is Main for a benchmark that runs the peers too.
+func Compare(benchmark func(context.Context, *Bench) error) {
 	known := []string{Router, Nginx, vllmRouter, smg}
 	installed := slices.DeleteFunc(slices.Clone(known), func(name string) bool {
 		_, err := exec.LookPath(name)
 		return err != nil && name != Router
 	})
 	gateways := flag.String("gateways", strings.Join(installed, ","), "which of "+strings.Join(known, ", ")+" to run; peers are found on PATH")
+	launch(benchmark, func() []string {
+		names := strings.Split(*gateways, ",")
+		for _, name := range names {
+			Require(slices.Contains(installed, name), fmt.Sprintf("-gateways: %q is not among those installed: %s", name, strings.Join(installed, ", ")))
+		}
+		return names
+	})
+}
+
+func launch(benchmark func(context.Context, *Bench) error, gateways func() []string) {
 	router := flag.String("router", "", "the router `binary` (default: build it from this checkout)")
 	flag.Parse()
-	b := &Bench{Gateways: strings.Split(*gateways, ","), router: *router}
 	Require(flag.NArg() == 0, "unexpected argument "+flag.Arg(0))
-	for _, name := range b.Gateways {
-		Require(slices.Contains(installed, name), fmt.Sprintf("-gateways: %q is not among those installed: %s", name, strings.Join(installed, ", ")))
-	}
+	b := &Bench{Gateways: gateways(), router: *router}
 	if err := b.run(benchmark); err != nil {
 		fmt.Fprintln(os.Stderr, "failed:", err)
 		os.Exit(1)

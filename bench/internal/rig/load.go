@@ -23,9 +23,12 @@ const (
 )
 
 // Body is the request numbered i, which shares no prefix with any other.
-func Body(i int) []byte {
-	return fmt.Appendf(nil, `{"model":%q,"messages":[{"role":"user","content":%q}],"max_tokens":%d,"stream":true}`,
-		sim.Llama().Name, workload.Prose{}.Text(workload.Row{Prompt: PromptTokens}, i), OutputTokens)
+func Body(i int) []byte { return BodyOf(workload.Row{Prompt: PromptTokens, Output: OutputTokens}, i) }
+
+// BodyOf is the streamed chat request for a workload's row. Prose needs no escapes.
+func BodyOf(row workload.Row, i int) []byte {
+	return fmt.Appendf(nil, `{"model":%q,"messages":[{"role":"user","content":"%s"}],"max_tokens":%d,"stream":true}`,
+		sim.Llama().Name, workload.Prose{}.Text(row, i), row.Output)
 }
 
 // Arrivals is a Poisson process, the same one for a seed.

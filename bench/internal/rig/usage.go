@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"golang.org/x/sys/unix"
+
+	"github.com/kvrouter/kvrouter/internal/status"
 )
 
 // Usage is what a gateway's processes have used and hold.
@@ -78,6 +80,15 @@ func cpuTime(pid int) time.Duration {
 // Holdings is what router must give back once its requests have ended.
 type Holdings struct{ InFlight, Queued, Goroutines, Descriptors int }
 
+// Replicas asks router's admin port.
+func (g *Gateway) Replicas(ctx context.Context) (replicas []status.Replica, err error) {
+	body, err := g.Admin(ctx, "/api/replicas")
+	if err == nil {
+		err = json.Unmarshal(body, &replicas)
+	}
+	return replicas, err
+}
+
 // Holdings asks router's admin port, and counts its descriptors.
 func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
 	usage, err := g.Usage()
@@ -86,14 +97,8 @@ func (g *Gateway) Holdings(ctx context.Context) (Holdings, error) {
 	}
 	h := Holdings{Descriptors: usage.Descriptors}
 
-	body, err := g.Admin(ctx, "/api/replicas")
+	replicas, err := g.Replicas(ctx)
 	if err != nil {
-		return h, err
-	}
-	var replicas []struct {
-		InFlight int `json:"in_flight"`
-	}
-	if err := json.Unmarshal(body, &replicas); err != nil {
 		return h, err
 	}
 	for _, r := range replicas {
