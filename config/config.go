@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/kvrouter/kvrouter/routing"
 )
 
 // Config is everything that the gateway can be told. Start from Default, Load or Parse.
@@ -81,12 +83,12 @@ type Kubernetes struct {
 }
 
 // Precision is the number format of a KV cache.
-type Precision string
+type Precision = routing.Precision
 
 // The precisions.
 const (
-	BF16 Precision = "bf16"
-	FP8  Precision = "fp8"
+	BF16 = routing.BF16
+	FP8  = routing.FP8
 )
 
 // Routing tunes the choice of a replica.

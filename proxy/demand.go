@@ -114,7 +114,7 @@ func (g *Gateway) poolViews(replicas []status.Replica) []status.Pool {
 	s := g.settings.Load()
 	for i, pool := range s.Pools {
 		if listed, _ := s.feeds[i].Latest(); pool.Name != "" || len(listed) == 0 {
-			named(poolName(pool, "")).Precision = routing.Precision(pool.Precision)
+			named(poolName(pool, "")).Precision = pool.Precision
 		}
 	}
 	for _, r := range replicas {

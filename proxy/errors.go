@@ -34,7 +34,7 @@ type refusal struct {
 func refusalReasons() []string {
 	return []string{
 		"malformed_request", "invalid_api_key", "model_not_allowed", "pinned", "origin_not_allowed", "model_not_found", "response_not_found",
-		"wrong_method", "body_stalled", "body_too_large", "unknown_encoding", "quarantined", "rate_limit_exceeded", "tenant_concurrency",
+		"body_stalled", "body_too_large", "unknown_encoding", "quarantined", "rate_limit_exceeded", "tenant_concurrency",
 		"queue_full", "queue_timeout", "body_memory_full", "no_replica", "shutting_down",
 	}
 }

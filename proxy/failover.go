@@ -20,7 +20,7 @@ const (
 	// The replica did no work, or none that was wrong. Another is tried freely.
 	unreachable  reason = "unreachable"
 	busy         reason = "busy"
-	unknownModel reason = "unknown_model"
+	unknownModel reason = "model_not_found"
 	contextLimit reason = "context_limit"
 
 	// These count against failover.attempts, and unless the replica is dead against the retry budget.

@@ -112,7 +112,7 @@ func (r *request) settlePin() *refusal {
 		return nil
 	}
 	asked := r.pin
-	if r.pin = routing.Precision(r.tenant.Precision); asked != "" && asked != r.pin {
+	if r.pin = r.tenant.Precision; asked != "" && asked != r.pin {
 		return &refusal{status: http.StatusForbidden, reason: "pinned", message: "This key is pinned to " + string(r.pin) + ", which X-Router-Precision cannot change."}
 	}
 	return nil

@@ -116,7 +116,7 @@ func (p *replica) retire() {
 }
 
 func (p *replica) precision() routing.Precision {
-	return routing.Precision(cmp.Or(string(p.pool.Precision), p.report.Cache.Precision))
+	return cmp.Or(p.pool.Precision, routing.Precision(p.report.Cache.Precision))
 }
 
 func (p *replica) poolName() string { return poolName(p.pool, p.report.Cache.Precision) }

@@ -5,20 +5,11 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/metrics"
-	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/routing"
 )
 
 // The views turn the gateway's state into the admin API's replies.
-
-type entryView struct {
-	ID       string            `json:"id"`
-	Action   quarantine.Action `json:"action"`
-	Request  string            `json:"request"`
-	Replicas []string          `json:"replicas"`
-	Until    time.Time         `json:"until"`
-}
 
 func reading(r fleet.Reading) *float64 { return status.Known(r.Value, r.Known) }
 
@@ -51,7 +42,7 @@ func (d *dispatcher) replicaViews() []status.Replica {
 			v.State, v.Reason = routing.Draining, "it is no longer listed"
 		}
 		for _, id := range p.engines {
-			v.ShadowTokens += beliefs[id].CachedTokens
+			v.ShadowTokens += beliefs[id].ShadowTokens
 		}
 		if v.State == routing.Healthy {
 			var worst routing.ReplicaStatus
@@ -74,11 +65,11 @@ func (g *Gateway) routingView() status.Routing {
 	d.mu.Unlock()
 	v := status.Routing{
 		Policy: g.settings.Load().Routing.Policy, Queued: queued, FP8MinTokens: status.Known(f.FP8MinTokens, !f.FP8Overflow),
-		FP8Overflow: f.FP8Overflow, Trusted: f.Trusted, TTFTError: f.TTFTError, Pools: []status.Fit{},
+		FP8Overflow: f.FP8Overflow, Trusted: f.Trusted, TTFTError: status.Known(f.TTFTError, f.TTFTError > 0), Pools: []status.Fit{},
 	}
 	for _, p := range f.Pools {
 		v.Pools = append(v.Pools, status.Fit{
-			Pool: p.Pool, Model: p.Model, Precision: p.Precision, Trusted: p.Trusted, Error: p.Error,
+			Pool: p.Pool, Model: p.Model, Precision: p.Precision, Trusted: p.Trusted, Error: status.Known(p.Error, p.Error > 0),
 			PrefillTokensPerSecond: p.PrefillTokensPerSecond, Step: status.Millis(p.Step),
 		})
 	}
@@ -107,7 +98,7 @@ func (g *Gateway) recordView(r *record) status.Request {
 		Model: r.labels.Model, Pool: p.Pool, Precision: p.Precision, Replica: p.Replica, Policy: r.policy, Spilled: p.Spilled,
 		Duration: status.Millis(r.Duration), Queued: status.Millis(r.queued),
 		TTFT: millisIf(r.TTFT, r.Events > 0), PredictedTTFT: millisIf(p.PredictedTTFT, len(r.history) > 0), Answer: millisIf(r.Answer, r.Answer > 0),
-		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestGap, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
+		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestITL, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
 		PromptTokens: r.PromptTokens, PredictedPrompt: p.PromptTokens, OutputTokens: r.OutputTokens, Exact: r.Exact,
 		CachedTokens: status.Known(r.CachedTokens, r.CachedKnown), PredictedCached: p.CachedTokens,
 		Attempts: len(r.history), History: []status.Attempt{}, Candidates: append([]routing.Candidate{}, p.Candidates...),
@@ -125,10 +116,10 @@ func (g *Gateway) recordView(r *record) status.Request {
 	return v
 }
 
-func (g *Gateway) entryViews() []entryView {
-	views := []entryView{}
+func (g *Gateway) entryViews() []status.Entry {
+	views := []status.Entry{}
 	for _, e := range g.ward.Entries(g.now()) {
-		views = append(views, entryView{e.ID, e.Action, e.Request, e.Replicas, g.origin.Add(e.Until)})
+		views = append(views, status.Entry{ID: e.ID, Action: string(e.Action), Request: e.Request, Replicas: e.Replicas, Until: g.origin.Add(e.Until)})
 	}
 	return views
 }
@@ -139,9 +130,9 @@ func (g *Gateway) snapshot() metrics.Snapshot {
 		return metrics.Snapshot{}
 	}
 	r, replicas := g.routingView(), g.dispatcher.replicaViews()
-	s := metrics.Snapshot{Queued: r.Queued, PredictionError: status.Known(r.TTFTError, r.TTFTError > 0), Contained: len(g.ward.Entries(g.now()))}
+	s := metrics.Snapshot{Queued: r.Queued, PredictionError: r.TTFTError, Contained: len(g.ward.Entries(g.now()))}
 	if r.FP8MinTokens != nil {
-		s.BreakEven = *r.FP8MinTokens
+		s.FP8MinTokens = *r.FP8MinTokens
 	}
 	if c := g.clusterView(); c != nil {
 		s.Cluster = &metrics.Cluster{Sharing: c.Sharing, Peers: c.Peers}

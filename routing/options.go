@@ -32,7 +32,7 @@ type Options struct {
 
 	NoQueue            bool  // only retries may wait
 	QueueRequests      int   // 4,096 if zero
-	QueueBytes         int64 // 1 GiB if zero
+	QueueBytes         int64 // 256 MiB if zero
 	ReplicaConcurrency int   // a hard limit on each replica's requests; 0 goes by load alone
 
 	Seed uint64 // read by New only
@@ -49,7 +49,7 @@ func (o Options) resolve() (Options, error) {
 	o.TTFT = cmp.Or(o.TTFT, 5*time.Second)
 	o.TPOT = cmp.Or(o.TPOT, 50*time.Millisecond)
 	o.QueueRequests = cmp.Or(o.QueueRequests, 4096)
-	o.QueueBytes = cmp.Or(o.QueueBytes, 1<<30)
+	o.QueueBytes = cmp.Or(o.QueueBytes, 256<<20)
 	return o, nil
 }
 

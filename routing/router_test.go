@@ -265,8 +265,11 @@ func TestUnstreamedPrefillAgesOut(t *testing.T) {
 	q := g.prompt(20_000)
 	q.Stream = false
 	g.submit(q)
-	between(t, "prefilling at once", g.Status(0)[0].Prefilling, 1, 1)
-	between(t, "prefilling later", g.Status(2 * time.Second)[0].Prefilling, 0, 0)
+	p := g.Router.replicas[0]
+	p.settle(0)
+	between(t, "prefilling at once", p.prefilling, 1, 1)
+	p.settle(2 * time.Second)
+	between(t, "prefilling later", p.prefilling, 0, 0)
 }
 
 func TestFailedAttemptLeavesNoPrefix(t *testing.T) {

@@ -6,19 +6,11 @@ import "time"
 type ReplicaStatus struct {
 	ID       string
 	State    State
-	Warming  bool // it has joined lately and does not get its full share yet
 	InFlight int
 
-	Prefilling      int // of InFlight, those without a first token
-	PendingTokens   int // of prefill
-	ResidentTokens  int // of live requests
-	CachedTokens    int // in the shadow of its prefix cache
-	ForeignRequests int // sent by others, going by scrapes
-
-	Backlog  time.Duration // predicted wait for a new prompt
-	Step     time.Duration // predicted time per output token
-	Slowdown float64       // against its pool; 1 if it is alike
-	HitTrust float64       // the share of expected cache hits that came true
+	ShadowTokens int           // what its prefix cache should hold
+	Backlog      time.Duration // predicted wait for a new prompt
+	Slowdown     float64       // against its pool; 1 if it is alike
 }
 
 // Status describes the replicas, in the order in which they were added.
@@ -26,13 +18,9 @@ func (r *Router) Status(now time.Duration) []ReplicaStatus {
 	all := make([]ReplicaStatus, len(r.replicas))
 	for i, p := range r.replicas {
 		p.settle(now)
-		c := r.curveOf(p, p.pool.trusted)
 		all[i] = ReplicaStatus{
-			ID: p.ID, State: p.state, Warming: p.state == Healthy && now < p.warmAt, InFlight: len(p.tickets),
-			Prefilling: p.prefilling, PendingTokens: int(p.pending.tokens), ResidentTokens: int(p.resident()),
-			CachedTokens: int(p.shadow.tokens), ForeignRequests: int(p.foreign.sequences),
-			Backlog: duration(p.backlog(now)), Step: duration(c.step(p.batch())),
-			Slowdown: p.lag.factor(), HitTrust: p.hits.trust(),
+			ID: p.ID, State: p.state, InFlight: len(p.tickets),
+			ShadowTokens: int(p.shadow.tokens), Backlog: duration(p.backlog(now)), Slowdown: p.lag.factor(),
 		}
 	}
 	return all

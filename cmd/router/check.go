@@ -12,6 +12,7 @@ import (
 
 func checkCommand() *cobra.Command {
 	var flags configFlags
+	var peer peerFlags
 	var options check.Options
 	var offline, asJSON bool
 	cmd := &cobra.Command{
@@ -25,7 +26,7 @@ The exit code is 2 if the configuration is wrong, 1 if there is a problem, and 0
 is at most advice.`,
 		Example: `  router check --config router.yaml
   router check --backend http://gpu-1:8000 --backend http://gpu-2:8000`,
-		Args: noArguments,
+		Args: func(_ *cobra.Command, args []string) error { return peer.translate(&flags.Overrides, args) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if options.Timeout <= 0 {
 				return usageError(errors.New("--timeout must be above 0"))
@@ -60,6 +61,7 @@ is at most advice.`,
 		},
 	}
 	flags.register(cmd)
+	peer.register(cmd)
 	cmd.Flags().BoolVar(&offline, "offline", false, "only validate the configuration")
 	cmd.Flags().BoolVar(&options.ReadOnly, "read-only", false, "ask replicas for no token, and leave Valkey alone")
 	cmd.Flags().DurationVar(&options.Timeout, "timeout", 10*time.Second, "how long to wait for each answer")

@@ -91,7 +91,7 @@ func TestANewerVersionIsRefused(t *testing.T) {
 		if err := os.WriteFile(newer, version.ReplaceAll(contents(t, version1+file), []byte("$1:2")), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if file == "profile.json" {
+		if command != "report" {
 			code = exitUsage
 		}
 		expectRun(t, command+" "+newer, code, "2, and this program reads version 1")

@@ -6,9 +6,13 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kvrouter/kvrouter/config"
 )
 
 func TestServeTakesVLLMRoutersFlags(t *testing.T) {
+	t.Setenv("ROUTER_LISTEN", "")
+	t.Setenv("ROUTER_ADMIN_LISTEN", "")
 	for line, want := range map[string]string{
 		"--worker-urls http://a http://b --policy cache_aware --host 0.0.0.0 --port 30000": "[http://a http://b] cache-aware 0.0.0.0:30000 127.0.0.1:8081",
 		"--port=1 --prometheus-port=2 --policy=round_robin --worker-urls=http://a":         "[http://a] round-robin 127.0.0.1:1 127.0.0.1:2",
@@ -40,4 +44,16 @@ func TestServeTakesVLLMRoutersFlags(t *testing.T) {
 			t.Errorf("%s:\n got %s\nwant %s", line, got, want)
 		}
 	}
+}
+
+func TestAPortAloneKeepsTheHostOfTheVariable(t *testing.T) {
+	t.Setenv("ROUTER_LISTEN", ":8080") // as in the image
+	var o config.Overrides
+	if err := (&peerFlags{port: "30000"}).translate(&o, nil); err != nil || o.Listen != ":30000" {
+		t.Errorf("got %q, %v", o.Listen, err)
+	}
+}
+
+func TestCheckTakesVLLMRoutersFlags(t *testing.T) {
+	expectRun(t, "check --offline --worker-urls http://a http://b --policy cache_aware", 0, "is valid")
 }

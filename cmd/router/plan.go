@@ -18,7 +18,6 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/dataset"
 	"github.com/kvrouter/kvrouter/internal/plan"
-	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/workload"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -26,8 +25,7 @@ import (
 type planFlags struct {
 	plan.Scenario
 	source     plan.Source
-	profile    string
-	fp8Prefill float64
+	profile    profileFlags
 	policies   []string
 	rate       float64
 	size       bool
@@ -50,7 +48,7 @@ The exit code is 3 if no result meets the objectives.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := newResultOutput(cmd, f.resultJSON)
-			if err := cmp.Or(f.resolve(cmd.Flags().Changed), checkOutputs([]string{out.file}, f.source.Name, f.profile)); err != nil {
+			if err := cmp.Or(f.resolve(cmd.Flags().Changed), checkOutputs([]string{out.file}, f.source.Name, f.profile.name)); err != nil {
 				return usageError(err)
 			}
 			return f.run(cmd.Context(), out, cmd.ErrOrStderr())
@@ -66,8 +64,7 @@ The exit code is 3 if no result meets the objectives.`,
 	flags.BoolVar(&f.size, "size", false, "find how many replicas of each precision the rate needs")
 	flags.IntVar(&f.BF16, "bf16", 4, "replicas with a BF16 KV cache")
 	flags.IntVar(&f.FP8, "fp8", 4, "replicas with an FP8 KV cache")
-	flags.StringVar(&f.profile, "profile", sim.ModelNames()[0], strings.Join(sim.ModelNames(), ", ")+", or a profile file")
-	flags.Float64Var(&f.fp8Prefill, "fp8-prefill-factor", 1, "multiply the time of prefill on FP8 replicas")
+	f.profile.register(flags)
 	flags.StringSliceVar(&f.policies, "policy", nil, "any of "+strings.Join(routing.Policies(), ", ")+" (default: all; with --size, cost)")
 	flags.IntVar(&f.Routing.FP8MinTokens, "fp8-min-tokens", 0, "prompts from this length on prefer FP8 (default: as measured)")
 	flags.BoolVar(&f.Routing.NoSpill, "no-spill", false, "keep to the length preference whatever the load")
@@ -92,8 +89,6 @@ func (f *planFlags) resolve(given func(flag string) bool) (err error) {
 		return errors.New("--request-rate must be a number above 0")
 	case given("num-prompts") && f.source.Requests < 2:
 		return errors.New("--num-prompts must be at least 2")
-	case !(f.fp8Prefill > 0):
-		return errors.New("--fp8-prefill-factor must be above 0")
 	case f.size && (given("bf16") || given("fp8")):
 		return errors.New("--size finds the numbers of replicas: leave out --bf16 and --fp8")
 	case given("data-dir") && !published:
@@ -110,17 +105,19 @@ func (f *planFlags) resolve(given func(flag string) bool) (err error) {
 			return err
 		}
 	}
-	if f.Model, err = sim.LoadModel(f.profile); err != nil {
+	if f.Model, err = f.profile.load(); err != nil {
 		return err
 	}
-	f.Model.FP8, f.Routing.Seed = f.Model.FP8.SlowerPrefill(f.fp8Prefill), f.source.Seed
+	f.Routing.Seed = f.source.Seed
 	return nil
 }
 
 func (f *planFlags) run(ctx context.Context, out resultOutput, notes io.Writer) error {
 	rows, skipped, err := f.source.Load(ctx, f.BF16+f.FP8)
-	if err != nil {
+	if _, published := dataset.Lookup(f.source.Name); err != nil && published {
 		return err
+	} else if err != nil {
+		return usageError(err)
 	}
 	if skipped > 0 {
 		fmt.Fprintf(notes, "warning: %d rows have no input or no output, and are left out\n", skipped)

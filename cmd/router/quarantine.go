@@ -9,19 +9,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-)
 
-type containedEntry struct {
-	ID       string    `json:"id"`
-	Action   string    `json:"action"`
-	Request  string    `json:"request"`
-	Replicas []string  `json:"replicas"`
-	Until    time.Time `json:"until"`
-}
+	"github.com/kvrouter/kvrouter/internal/status"
+)
 
 func quarantineCommand() *cobra.Command {
 	var admin adminClient
 	var release string
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "quarantine",
 		Short:   "List or clear the prompts and prefixes that are contained for killing replicas",
@@ -37,9 +32,12 @@ func quarantineCommand() *cobra.Command {
 					path += "/" + pathSegment(release)
 				}
 			}
-			entries, err := callAdmin[[]containedEntry](cmd.Context(), &admin, method, path)
+			entries, err := callAdmin[[]status.Entry](cmd.Context(), &admin, method, path)
 			if err != nil {
 				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), entries)
 			}
 			if len(entries) == 0 {
 				fmt.Fprintln(cmd.OutOrStdout(), "Nothing is contained.")
@@ -55,5 +53,6 @@ func quarantineCommand() *cobra.Command {
 	}
 	admin.register(cmd)
 	cmd.Flags().StringVar(&release, "clear", "", "remove the entry with this `ID`, or all")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the entries as JSON")
 	return cmd
 }

@@ -21,11 +21,11 @@ import (
 const maxSimReplicas = 1024
 
 type simFlags struct {
-	bf16, fp8, port              int
-	host, control, profile, name string
-	maxModelLen                  int
-	fp8Prefill                   float64
-	noPrefixCache, printProfile  bool
+	bf16, fp8, port             int
+	host, control, name         string
+	maxModelLen                 int
+	profile                     profileFlags
+	noPrefixCache, printProfile bool
 	replica.Options
 }
 
@@ -58,12 +58,11 @@ The actions are crash, fail, hang, freeze, slow?factor=4, heal and restart.`,
 	flags.IntVar(&f.fp8, "fp8", 2, "replicas with an FP8 KV cache")
 	flags.StringVar(&f.host, "host", "127.0.0.1", "address to listen on")
 	flags.IntVar(&f.port, "port", 8100, "the first replica's port; 0 takes any free ports")
-	flags.StringVar(&f.profile, "profile", sim.ModelNames()[0], strings.Join(sim.ModelNames(), ", ")+", or a profile file")
+	f.profile.register(flags)
 	flags.BoolVar(&f.printProfile, "print-profile", false, "print the profile as a file to edit, and exit")
 	flags.StringVar(&f.name, "model", "", "model name to serve (default: the profile's)")
 	flags.IntVar(&f.maxModelLen, "max-model-len", 0, "context limit in tokens (default: the profile's)")
 	flags.Float64Var(&f.Speed, "speed", 1, "run this many times faster than the profile")
-	flags.Float64Var(&f.fp8Prefill, "fp8-prefill-factor", 1, "multiply the time of prefill on FP8 replicas")
 	flags.IntVar(&f.TokensPerChunk, "tokens-per-chunk", 1, "tokens in each streamed chunk after the first")
 	flags.BoolVar(&f.noPrefixCache, "no-prefix-cache", false, "switch prefix caching off")
 	flags.BoolVar(&f.NoCachedTokens, "no-cached-tokens", false, "leave cached_tokens out of usage")
@@ -84,8 +83,6 @@ func (f *simFlags) resolve() (err error) {
 		return fmt.Errorf("--port %d leaves no room for %d consecutive ports", f.port, f.bf16+f.fp8)
 	case !(f.Speed >= 0.001 && f.Speed <= 10_000):
 		return errors.New("--speed must be between 0.001 and 10000")
-	case !(f.fp8Prefill > 0):
-		return errors.New("--fp8-prefill-factor must be above 0")
 	case f.TokensPerChunk < 1 || f.TokensPerChunk > math.MaxInt32:
 		return errors.New("--tokens-per-chunk must be a count from 1")
 	case f.RestartAfter < 0:
@@ -93,11 +90,10 @@ func (f *simFlags) resolve() (err error) {
 	case f.noPrefixCache && f.CrashOnHit != "":
 		return errors.New("--crash-on-hit needs the cache that --no-prefix-cache switches off")
 	}
-	if f.Model, err = sim.LoadModel(f.profile); err != nil {
+	if f.Model, err = f.profile.load(); err != nil {
 		return err
 	}
 	f.Model.Name = cmp.Or(f.name, f.Model.Name)
-	f.Model.FP8 = f.Model.FP8.SlowerPrefill(f.fp8Prefill)
 	for _, p := range []*sim.Profile{&f.Model.BF16, &f.Model.FP8} {
 		p.MaxModelLen = cmp.Or(f.maxModelLen, p.MaxModelLen)
 		p.NoPrefixCache = p.NoPrefixCache || f.noPrefixCache

@@ -60,7 +60,7 @@ func TestFormat1IsRead(t *testing.T) {
 	l := listenerOf(r)
 	l.hear(new(decode[news](l, traffic, sample(t, "traffic-v1.json"))))
 	l.passMarks()
-	if s := r.replica(); s.InFlight != 1 || s.Prefilling != 0 || s.CachedTokens != 1000 || r.requests["search"] != 1 || r.tokens != 1100 {
+	if s := r.replica(); s.InFlight != 1 || s.Backlog != 0 || s.ShadowTokens != 1000 || r.requests["search"] != 1 || r.tokens != 1100 {
 		t.Errorf("the replica has %+v, and the tenant %v requests and %v tokens", s, r.requests, r.tokens)
 	}
 	if drain, contain := <-r.marks, <-r.marks; drain.Kind != Drain || !drain.On || !contain.On || contain.Entry.Hash != 1<<64-1 || contain.Entry.Depth != 2 {

@@ -51,7 +51,7 @@ func scrape(t rapid.TB, m *metrics.Metrics) map[string]*dto.MetricFamily {
 
 func TestDocsListEveryMetric(t *testing.T) {
 	m := start(t, &metrics.Snapshot{
-		BreakEven: 7000, PredictionError: new(0.1), Cluster: &metrics.Cluster{}, Pools: []metrics.Pool{{Name: "fp8"}},
+		FP8MinTokens: 7000, PredictionError: new(0.1), Cluster: &metrics.Cluster{}, Pools: []metrics.Pool{{Name: "fp8"}},
 		Sources:  []metrics.Source{{Pool: "fp8", OK: true}},
 		Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), Waiting: new(0.0)}},
 	})
@@ -184,8 +184,8 @@ func TestOnlySampledRequestsAreExemplars(t *testing.T) {
 	m := start(t, new(metrics.Snapshot))
 	for id, flags := range []trace.TraceFlags{trace.FlagsSampled, 0} {
 		r := success
-		r.TTFT, r.Gaps, r.LongestGap = 70*time.Millisecond, new(metrics.Gaps), time.Second
-		r.Gaps.Add(r.LongestGap)
+		r.TTFT, r.Gaps, r.LongestITL = 70*time.Millisecond, new(metrics.Gaps), time.Second
+		r.Gaps.Add(r.LongestITL)
 		r.Span = trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{byte(0xa0 + id)}, SpanID: trace.SpanID{1}, TraceFlags: flags})
 		m.Request(labels, &r)
 	}

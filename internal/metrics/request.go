@@ -111,6 +111,6 @@ func (s *series) time(r *Request, seen *sighting) {
 		s.tpot.add(gapBounds[:], r.TPOT, seen)
 	}
 	if r.Events > 1 && seen != nil {
-		s.itl.mark(gapBounds[:], r.LongestGap, seen)
+		s.itl.mark(gapBounds[:], r.LongestITL, seen)
 	}
 }

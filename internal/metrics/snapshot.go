@@ -11,7 +11,7 @@ type Snapshot struct {
 	Pools           []Pool
 	Sources         []Source
 	Queued          int
-	BreakEven       int      // the length from which FP8 is preferred, in tokens; 0 if there is none
+	FP8MinTokens    int      // the length from which FP8 is preferred, in tokens; 0 if there is none
 	PredictionError *float64 // the cost model's recent relative error
 	Contained       int      // entries in quarantine
 	Cluster         *Cluster
@@ -56,8 +56,8 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		demand    = b.gauge("router.pool.demand", "Requests on a pool or waiting for it.")
 		sourceOK  = b.gauge("router.discovery.ok", "0 while a pool's source of replicas fails, else 1.")
 		queued    = b.gauge("router.queue.length", "Requests waiting in the router.")
-		breakEven = b.gauge("router.break_even_tokens", "The length from which requests prefer FP8.")
-		misjudged = b.gauge("router.prediction_error", "The cost model's recent relative error.")
+		fp8From   = b.gauge("router.fp8_min_tokens", "The length from which requests prefer FP8.")
+		misjudged = b.gauge("router.ttft_prediction_error", "The cost model's recent relative error.")
 		contained = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
 		sharing   = b.gauge("router.cluster.sharing", "1 while the gateway shares through Valkey, 0 while it is on its own.")
 		peers     = b.gauge("router.cluster.peers", "The other gateways that it hears.")
@@ -89,8 +89,8 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(sourceOK, oneIf(source.OK), metric.WithAttributes(attribute.String("pool", source.Pool)))
 		}
 		o.ObserveFloat64(queued, float64(s.Queued))
-		if s.BreakEven > 0 {
-			o.ObserveFloat64(breakEven, float64(s.BreakEven))
+		if s.FP8MinTokens > 0 {
+			o.ObserveFloat64(fp8From, float64(s.FP8MinTokens))
 		}
 		ifKnown(misjudged, s.PredictionError)
 		o.ObserveFloat64(contained, float64(s.Contained))

@@ -58,8 +58,8 @@ type Result struct {
 	MaxTTFT    float64 `json:"max_ttft_ms"`
 	MeanTPOT   float64 `json:"mean_tpot_ms"`
 	P99TPOT    float64 `json:"p99_tpot_ms"`
-	LateTTFT   float64 `json:"missed_ttft"` // shares of all requests
-	LateTPOT   float64 `json:"missed_tpot"`
+	LateTTFT   float64 `json:"missed_ttft_share"` // of all requests
+	LateTPOT   float64 `json:"missed_tpot_share"`
 
 	HitRate     float64 `json:"cache_hit_rate"`
 	FP8Share    float64 `json:"fp8_request_share"`

@@ -36,17 +36,22 @@ type Report struct {
 	Rows       int      `json:"rows"`
 	OwnRate    float64  `json:"dataset_request_rate"`
 	Profile    string   `json:"profile"`
-	TTFT       float64  `json:"ttft_objective_ms"`
-	TPOT       float64  `json:"tpot_objective_ms"`
+	Objectives `json:"objectives_ms"`
 	Attainment float64  `json:"required_attainment"`
 	Results    []Result `json:"results"`
+}
+
+// Objectives are in milliseconds.
+type Objectives struct {
+	TTFT float64 `json:"ttft"`
+	TPOT float64 `json:"tpot"`
 }
 
 // NewReport returns a report without results.
 func NewReport(q Question, dataset string, s *Scenario) *Report {
 	return &Report{
 		Kind: Kind, Version: Version, Question: q, Dataset: dataset, Rows: len(s.Rows), OwnRate: s.OwnRate(), Profile: s.Model.Name,
-		TTFT: s.Routing.TTFT.Seconds() * 1000, TPOT: s.Routing.TPOT.Seconds() * 1000, Attainment: s.Attainment, Results: []Result{},
+		Objectives: Objectives{TTFT: s.Routing.TTFT.Seconds() * 1000, TPOT: s.Routing.TPOT.Seconds() * 1000}, Attainment: s.Attainment, Results: []Result{},
 	}
 }
 

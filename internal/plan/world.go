@@ -199,7 +199,7 @@ func (c *call) record(start, end time.Duration) timing.Record {
 		timer.Output(end, false)
 	}
 	r := timer.Finish(end, timing.OK, timing.Usage{PromptTokens: c.Prompt, OutputTokens: c.Output, Exact: true})
-	r.Events, r.MeanITL, r.LongestGap = c.Output, r.TPOT, 0 // the tokens between were not played one by one
+	r.Events, r.MeanITL, r.LongestITL = c.Output, r.TPOT, 0 // the tokens between were not played one by one
 	return r
 }
 

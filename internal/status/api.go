@@ -75,13 +75,13 @@ type Replica struct {
 
 // Routing is the reply of /api/routing.
 type Routing struct {
-	Policy       string  `json:"policy"`
-	Queued       int     `json:"queued"`
-	FP8MinTokens *int    `json:"fp8_min_tokens"`
-	FP8Overflow  bool    `json:"fp8_overflow"`
-	Trusted      bool    `json:"trusted"`
-	TTFTError    float64 `json:"ttft_error"`
-	Pools        []Fit   `json:"pools"`
+	Policy       string   `json:"policy"`
+	Queued       int      `json:"queued"`
+	FP8MinTokens *int     `json:"fp8_min_tokens"`
+	FP8Overflow  bool     `json:"fp8_overflow"`
+	Trusted      bool     `json:"trusted"`
+	TTFTError    *float64 `json:"ttft_prediction_error"`
+	Pools        []Fit    `json:"pools"`
 }
 
 // Fit is what the cost model has learned of one pool's replicas of one model.
@@ -90,7 +90,7 @@ type Fit struct {
 	Model                  string            `json:"model"`
 	Precision              routing.Precision `json:"precision"`
 	Trusted                bool              `json:"trusted"`
-	Error                  float64           `json:"error"`
+	Error                  *float64          `json:"error"`
 	PrefillTokensPerSecond float64           `json:"prefill_tokens_per_second"`
 	Step                   float64           `json:"step_ms"`
 }
@@ -151,10 +151,19 @@ type Figures struct {
 	Cached    *float64 `json:"cached_share"` // of prompt tokens
 	Spilled   *float64 `json:"spilled_share"`
 	MeanQueue *float64 `json:"mean_queue_ms"`
-	TTFT50    *float64 `json:"ttft_p50_ms"`
-	TTFT95    *float64 `json:"ttft_p95_ms"`
-	TPOT50    *float64 `json:"tpot_p50_ms"`
-	TPOT95    *float64 `json:"tpot_p95_ms"`
+	TTFT50    *float64 `json:"p50_ttft_ms"`
+	TTFT95    *float64 `json:"p95_ttft_ms"`
+	TPOT50    *float64 `json:"p50_tpot_ms"`
+	TPOT95    *float64 `json:"p95_tpot_ms"`
+}
+
+// Entry is an element of /api/quarantine.
+type Entry struct {
+	ID       string    `json:"id"`
+	Action   string    `json:"action"`
+	Request  string    `json:"request"`
+	Replicas []string  `json:"replicas"`
+	Until    time.Time `json:"until"`
 }
 
 // History is the reply of /api/history.

@@ -33,7 +33,7 @@ type Record struct {
 	Answer     time.Duration // from arrival to the first output that is not reasoning
 	MeanITL    time.Duration // the mean gap between output events; needs two
 	TPOT       time.Duration // (last token − first output) / (output tokens − 1); needs two events
-	LongestGap time.Duration
+	LongestITL time.Duration
 	Events     int // events with generated output; zero for a reply that was not streamed
 }
 

@@ -9,7 +9,7 @@ import "time"
 type Timer struct {
 	arrival               time.Duration
 	first, answer, last   time.Duration
-	lastToken, longestGap time.Duration
+	lastToken, longestITL time.Duration
 	events, textless      int
 	answered              bool
 }
@@ -22,7 +22,7 @@ func Start(arrival time.Duration) Timer { return Timer{arrival: arrival} }
 func (t *Timer) Output(now time.Duration, reasoning bool) (gap time.Duration, ok bool) {
 	if ok = t.events > 0; ok {
 		gap = now - t.last
-		t.longestGap = max(t.longestGap, gap)
+		t.longestITL = max(t.longestITL, gap)
 	} else {
 		t.first = now
 	}
@@ -48,7 +48,7 @@ func (t *Timer) Events() int { return t.events }
 // Finish returns the Record of a request that ended at now.
 // Without usage, output events stand in for output tokens and the Record says so.
 func (t *Timer) Finish(now time.Duration, outcome Outcome, usage Usage) Record {
-	r := Record{Outcome: outcome, Usage: usage, Duration: now - t.arrival, Events: t.events, LongestGap: t.longestGap}
+	r := Record{Outcome: outcome, Usage: usage, Duration: now - t.arrival, Events: t.events, LongestITL: t.longestITL}
 	if !usage.Exact {
 		r.OutputTokens = max(usage.OutputTokens, t.events)
 	}

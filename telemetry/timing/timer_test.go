@@ -12,7 +12,7 @@ func TestT2_ReasoningStartsTTFTButNotTheAnswer(t *testing.T) {
 	timer.Output(1100*ms, true)
 	timer.Output(3000*ms, false)
 	r := timer.Finish(3010*ms, OK, Usage{})
-	if r.TTFT != 100*ms || r.Answer != 2000*ms || r.Duration != 2010*ms || r.LongestGap != 1900*ms {
+	if r.TTFT != 100*ms || r.Answer != 2000*ms || r.Duration != 2010*ms || r.LongestITL != 1900*ms {
 		t.Errorf("got %+v", r)
 	}
 }

@@ -69,7 +69,7 @@ func overview() board {
 func precision() board {
 	const compare = "Compare within one length: the precisions get different traffic."
 	return board{"precision", "FP8 against BF16", [][]panel{{
-		chart("Break-even", count, "Prompts from this many tokens prefer FP8. Absent while FP8 wins at no length.", ofGateway("router_break_even_tokens").avg().named("tokens")),
+		chart("FP8 threshold", count, "Prompts from this many tokens prefer FP8. Absent while FP8 wins at no length.", ofGateway("router_fp8_min_tokens").avg().named("tokens")),
 		chart("Prompt length", count, "Mean tokens.", prompts.mean("precision")),
 		chart("Spills", share, "The share of a precision's requests whose length preferred the other.", spills.rate("precision").over(requests.where(`precision!=""`).rate("precision"))),
 	}, {
@@ -94,7 +94,7 @@ func routing() board {
 	}, {
 		chart("Requests by pool", perSecond, "By their last attempt.", requests.where(`pool!=""`).rate("pool")),
 		chart("Spills", perSecond, "Requests that a pool took although their length preferred the other precision.", spills.where(`pool!=""`).rate("pool")),
-		chart("Error of predicted TTFT", share, "The cost model's recent relative error, in each gateway.", ofGateway("router_prediction_error").max("instance")),
+		chart("Error of predicted TTFT", share, "The cost model's recent relative error, in each gateway.", ofGateway("router_ttft_prediction_error").max("instance")),
 	}, {
 		chart("Retries and resumes", perSecond, "Attempts after a request's first, by what ended the one before.",
 			ofGateway("router_retries_total").rate("reason"), ofGateway("router_resumes_total").rate().named("resumed answers")),

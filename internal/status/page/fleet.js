@@ -19,8 +19,8 @@ export function headline({ last_minute: minute, objectives, replicas, routing, q
   return [
     ["Requests/s", rate(minute.requests_per_second), null, "over the last minute"],
     ["Objectives met", percent(minute.met_share), metKind(minute.met_share), `${count(minute.errors)} failed or rejected`],
-    ["TTFT p95", latency(minute.ttft_p95_ms), over(minute.ttft_p95_ms, objectives.ttft_ms), aim(objectives.ttft_ms)],
-    ["TPOT p95", latency(minute.tpot_p95_ms), over(minute.tpot_p95_ms, objectives.tpot_ms), aim(objectives.tpot_ms)],
+    ["TTFT p95", latency(minute.p95_ttft_ms), over(minute.p95_ttft_ms, objectives.ttft_ms), aim(objectives.ttft_ms)],
+    ["TPOT p95", latency(minute.p95_tpot_ms), over(minute.p95_tpot_ms, objectives.tpot_ms), aim(objectives.tpot_ms)],
     ["In flight", count(inFlight), routing.queued > 0 ? "warn" : null, `${count(routing.queued)} more queued`],
     ["Healthy replicas", `${healthy} of ${replicas.length}`, healthy === 0 ? "bad" : down > 0 ? "warn" : null,
       quarantined > 0 ? `${count(quarantined)} in quarantine` : `${down} down, ${replicas.length - healthy - down} draining`],
@@ -61,8 +61,8 @@ function poolCard(pool, { replicas, objectives }) {
     el("div", { class: "figures" },
       figure("Requests/s", rate(minute.requests_per_second)),
       figure("Met", percent(minute.met_share), metKind(minute.met_share)),
-      figure("TTFT p95", latency(minute.ttft_p95_ms), over(minute.ttft_p95_ms, objectives.ttft_ms)),
-      figure("TPOT p95", latency(minute.tpot_p95_ms), over(minute.tpot_p95_ms, objectives.tpot_ms)),
+      figure("TTFT p95", latency(minute.p95_ttft_ms), over(minute.p95_ttft_ms, objectives.ttft_ms)),
+      figure("TPOT p95", latency(minute.p95_tpot_ms), over(minute.p95_tpot_ms, objectives.tpot_ms)),
       figure("Mean queue", latency(minute.mean_queue_ms)),
       figure("Cache hits", percent(minute.cached_share))),
     members.length > 0 ? table(replicaColumns, members) : el("p", { class: "empty" }, `No replica. Demand: ${count(pool.demand)}.`));
