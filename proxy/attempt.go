@@ -73,6 +73,8 @@ func (r *request) try() (again bool) {
 	}
 	failed, err := r.placeAndRelay(a)
 	switch {
+	case errors.Is(err, errAllTried) && r.forgive():
+		return true
 	case err != nil:
 		r.giveUp(err)
 	case failed != nil:
@@ -192,7 +194,7 @@ func (a *attempt) accept() *failure {
 	why := a.judgeError(status, c.Message)
 	if status == http.StatusOK && a.mayBeCut(&c) && a.wasCut(c.Usage) {
 		why = contextLimit
-	} else if status == http.StatusOK && string(c.Finish) == "abort" {
+	} else if status == http.StatusOK && (string(c.Finish) == "abort" || c.Failed && !r.route.is(light)) {
 		why = replicaError
 	}
 	if why != "" || r.client.Begun() {

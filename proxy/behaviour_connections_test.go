@@ -108,15 +108,19 @@ func TestC3_LostReplicasStreamsAreRescued(t *testing.T) {
 
 func TestC4_EarlyFailureIsUnseen(t *testing.T) {
 	each(t, map[string]script{
-		"reset":               (*vllm.Call).Reset,
-		"reset after header":  after(0, (*vllm.Call).Reset),
-		"reset after role":    func(c *vllm.Call) { c.Role(); c.Sleep(ms); c.Reset() },
-		"reset within event":  func(c *vllm.Call) { c.Write(`data: {"id":"x","choi`); c.Sleep(ms); c.Reset() },
-		"killed":              kill,
-		"500":                 func(c *vllm.Call) { c.Error(500, "broken") },
-		"502":                 func(c *vllm.Call) { c.Error(502, "broken") },
-		"error event":         (*vllm.Call).Fail,
-		"comment, then error": func(c *vllm.Call) { c.Write(": ping\n\n"); c.Sleep(ms); c.Fail() },
+		"reset":                 (*vllm.Call).Reset,
+		"reset after header":    after(0, (*vllm.Call).Reset),
+		"reset after role":      func(c *vllm.Call) { c.Role(); c.Sleep(ms); c.Reset() },
+		"reset within event":    func(c *vllm.Call) { c.Write(`data: {"id":"x","choi`); c.Sleep(ms); c.Reset() },
+		"killed":                kill,
+		"500":                   func(c *vllm.Call) { c.Error(500, "broken") },
+		"502":                   func(c *vllm.Call) { c.Error(502, "broken") },
+		"error event":           (*vllm.Call).Fail,
+		"engine's death as 400": errorEvent(400, "EngineCore encountered an issue."),
+		"wordless 400":          errorEvent(400, ""),
+		"error under 200":       func(c *vllm.Call) { c.Error(200, "broken") },
+		"aborted":               abort,
+		"comment, then error":   func(c *vllm.Call) { c.Write(": ping\n\n"); c.Sleep(ms); c.Fail() },
 	}, func(t *testing.T, fault script) {
 		for _, q := range []request{chat("hello", 10), chat("hello", 10).whole(), chat("hello", 10).with("logprobs", true)} {
 			run(t, "", equal(2, vllm.Config{Script: first(fault)}), func(g *rig) {

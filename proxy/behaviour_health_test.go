@@ -45,6 +45,7 @@ func returns(g *rig) {
 func TestC7_BusyReplicaStays(t *testing.T) {
 	each(t, map[string]vllm.Config{
 		"long prefill": {Prefill: time.Second},
+		"other words":  {Script: func(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "Queue is full.") }},
 		"queue cap": {Script: func(c *vllm.Call) {
 			c.Error(http.StatusServiceUnavailable, "The engine is currently busy and cannot accept new requests.")
 		}},
@@ -133,7 +134,8 @@ func insist(g *rig, q request) (last *reply) {
 type quarantineEntry struct{ ID string }
 
 func TestC9_LethalPromptIsContained(t *testing.T) {
-	each(t, map[string]script{"at once": kill, "in prefill": after(0, kill), "in decode": after(2, kill), "engine first": engineDeath}, func(t *testing.T, die script) {
+	each(t, map[string]script{"at once": kill, "in prefill": after(0, kill), "in decode": after(2, kill), "engine first": engineDeath,
+		"reported as 400": func(c *vllm.Call) { errorEvent(400, "EngineCore encountered an issue.")(c); c.Sleep(ms); kill(c) }}, func(t *testing.T, die script) {
 		for _, q := range []request{chat(lethal, 10), chat(lethal, 10).whole()} {
 			run(t, "", equal(5, fragile(die)), func(g *rig) {
 				if r := insist(g, q); r.status/100 != 4 || r.message == "" {

@@ -36,11 +36,12 @@ func broken(g *rig, r *reply, text string) {
 
 func TestC5_StreamSurvivesItsReplica(t *testing.T) {
 	each(t, map[string]script{
-		"killed":       kill,
-		"reset":        (*vllm.Call).Reset,
-		"error event":  (*vllm.Call).Fail,
-		"quiet end":    func(*vllm.Call) {},
-		"within event": func(c *vllm.Call) { c.Write(`data: {"choices":[{"delta":{"content":" LOST`); c.Sleep(ms); kill(c) },
+		"killed":                    kill,
+		"reset":                     (*vllm.Call).Reset,
+		"error event":               (*vllm.Call).Fail,
+		"error event with code 400": errorEvent(400, "boom"),
+		"quiet end":                 func(*vllm.Call) {},
+		"within event":              func(c *vllm.Call) { c.Write(`data: {"choices":[{"delta":{"content":" LOST`); c.Sleep(ms); kill(c) },
 	}, func(t *testing.T, fault script) {
 		for _, q := range []request{chat("hello", 20), completion("hello", 20), chat("hello", 99).with("max_completion_tokens", 20).with("min_tokens", 18)} {
 			run(t, "", equal(2, vllm.Config{TokensPerChunk: 3, Script: first(after(9, fault))}), func(g *rig) {

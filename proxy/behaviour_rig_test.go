@@ -252,6 +252,21 @@ func first(fault script) script {
 
 func kill(c *vllm.Call) { c.Replica.Kill() }
 
+// errorEvent ends a stream with an error, and resets a reply that is not streamed.
+func errorEvent(code int, message string) script {
+	return func(c *vllm.Call) {
+		if c.Write(fmt.Sprintf("data: {\"error\": {\"message\": %q, \"code\": %d}}\n\ndata: [DONE]\n\n", message, code)); !c.Stream {
+			c.Reset()
+		}
+	}
+}
+
+func abort(c *vllm.Call) {
+	if c.Write(`data: {"choices":[{"delta":{},"finish_reason":"abort"}]}` + "\n\ndata: [DONE]\n\n"); !c.Stream {
+		c.Reset()
+	}
+}
+
 // after generates so many tokens, and a little later runs fault.
 func after(tokens int, fault script) script {
 	return func(c *vllm.Call) {

@@ -151,23 +151,6 @@ func (d *dispatcher) finish(a *attempt, record timing.Record) {
 	d.dispatch(now)
 }
 
-// takeRetry asks for a retry after a failure on p, which is free once p has been taken out.
-// If it is neither free nor paid, hopeful says that retries under way may yet be paid back.
-func (d *dispatcher) takeRetry(p *replica) (free, paid, hopeful bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if p.state == routing.Down {
-		return true, false, false
-	}
-	return false, d.retries.Take(d.now()), d.retries.Open()
-}
-
-func (d *dispatcher) settleRetry(succeeded bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.retries.Settle(succeeded)
-}
-
 // close ends every request that is left, and refuses new ones.
 func (d *dispatcher) close() {
 	d.mu.Lock()

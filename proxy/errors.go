@@ -3,9 +3,11 @@ package proxy
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/http1"
@@ -34,14 +36,20 @@ type refusal struct {
 func refusalReasons() []string {
 	return []string{
 		"malformed_request", "invalid_api_key", "model_not_allowed", "pinned", "origin_not_allowed", "model_not_found", "response_not_found",
-		"body_stalled", "body_too_large", "unknown_encoding", "quarantined", "rate_limit_exceeded", "tenant_concurrency",
+		bodyIncomplete, "body_stalled", "body_too_large", "unknown_encoding", "quarantined", "rate_limit_exceeded", "tenant_concurrency",
 		"queue_full", "queue_timeout", "body_memory_full", "no_replica", "shutting_down",
 	}
 }
 
-const retrySoon = "Retry-After: 1\r\n"
+const (
+	retrySoon      = "Retry-After: 1\r\n"
+	bodyIncomplete = "body_incomplete"
+)
 
 func (e *refusal) outcome() timing.Outcome {
+	if e.reason == bodyIncomplete {
+		return timing.Cancelled
+	}
 	switch e.status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable, http.StatusUnprocessableEntity:
 		return timing.Rejected
@@ -158,8 +166,10 @@ func (r *request) unreadable(err error) *refusal {
 		return badRequest("The body cannot be decompressed as its Content-Encoding says.")
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return &refusal{status: http.StatusRequestTimeout, reason: "body_stalled", message: "The body stopped arriving for longer than timeouts.stall."}
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		return &refusal{status: http.StatusBadRequest, reason: bodyIncomplete, message: "The connection closed before the body ended."}
 	}
-	return badRequest("The body ended early, or its chunked framing is broken.")
+	return badRequest("The body's chunked framing is broken.")
 }
 
 // unplaced explains why a request got no replica.
@@ -175,6 +185,8 @@ func (r *request) unplaced(err error) *refusal {
 		return &refusal{http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.", retrySoon}
 	case r.owner != "":
 		return &refusal{http.StatusServiceUnavailable, "no_replica", "The replica that holds this response is not available, or does not serve this model.", retrySoon}
+	case r.longerThan > 0:
+		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request needs a context of over %d tokens, and no replica with such a limit is available.", r.longerThan), retrySoon}
 	case r.pin != "":
 		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request is pinned to %s, and no %[1]s replica of its model is available.", r.pin), retrySoon}
 	}

@@ -41,13 +41,8 @@ func retryReasons() (all []string) {
 	return all
 }
 
-const (
-	budgetPoll = 50 * time.Millisecond
-	budgetWait = 5 * time.Second
-
-	// A stream that has begun cannot be refused, so it asks a replica at its queue cap again.
-	busyPause, busyTries = 250 * time.Millisecond, 40
-)
+// A stream that has begun cannot be refused, so it asks a replica at its queue cap again.
+const busyPause, busyTries = 250 * time.Millisecond, 40
 
 var errAllTried = errors.New("every replica that could serve it has been tried")
 
@@ -98,24 +93,6 @@ func (a *attempt) failureOf(err error) *failure {
 	return &failure{reason: why, err: err}
 }
 
-// judgeError says why another replica should get a request that this one answered so. It is empty if the answer stands.
-func (a *attempt) judgeError(status int, message []byte) reason {
-	says := func(phrases ...string) bool {
-		return slices.ContainsFunc(phrases, func(phrase string) bool { return bytes.Contains(message, []byte(phrase)) })
-	}
-	switch {
-	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && says("currently busy", "backlog limit"):
-		return busy
-	case status >= http.StatusInternalServerError:
-		return replicaError
-	case status == http.StatusNotFound && says("model") && says("does not exist"):
-		return unknownModel
-	case status == http.StatusBadRequest && a.placement.Roomier && a.request.owner == "" && says("context length", "maximum model length", "max_model_len"):
-		return contextLimit
-	}
-	return ""
-}
-
 // refusedWith is the failure of a replica that gave this reply. Without a reason, it has refused to continue a stream.
 func (a *attempt) refusedWith(why reason, status int, body []byte) *failure {
 	return &failure{reason: cmp.Or(why, notResumable), status: status, body: bytes.Clone(body)}
@@ -137,6 +114,13 @@ func (r *request) exhausted(p *replica) bool {
 	return tries >= limit
 }
 
+// forgive stops avoiding the replicas that have a chance left, and reports whether there were any.
+func (r *request) forgive() bool {
+	before := len(r.avoid)
+	r.avoid = slices.DeleteFunc(r.avoid, func(p *replica) bool { return !r.exhausted(p) })
+	return len(r.avoid) < before
+}
+
 // begin notes that a has its replica.
 func (r *request) begin(a *attempt) {
 	if r.last != nil {
@@ -152,13 +136,6 @@ func (a *attempt) succeeded(whole bool) {
 	r.cut = nil
 	a.exonerate(whole)
 	r.settleRetry(true)
-}
-
-func (r *request) settleRetry(succeeded bool) {
-	if r.onBudget {
-		r.onBudget = false
-		r.gateway.dispatcher.settleRetry(succeeded)
-	}
 }
 
 // recoverFrom reports whether another attempt is to follow a's failure. If not, it ends the request.
@@ -214,17 +191,6 @@ func (r *request) clearRetry(a *attempt, f *failure) error {
 
 // answered reports whether the client has had the end of every choice. At most its usage is missing then.
 func (r *request) answered() bool { return r.transcript.Finishes >= r.body.Sequences }
-
-// payForRetry takes a retry from the budget, and waits a little while others may yet be paid back.
-func (r *request) payForRetry(failed *replica) bool {
-	for range budgetWait / budgetPoll {
-		free, paid, hopeful := r.gateway.dispatcher.takeRetry(failed)
-		if r.onBudget = paid; free || paid || !hopeful || r.await(nil, budgetPoll) != nil {
-			return free || paid
-		}
-	}
-	return false
-}
 
 // obstacle says why the stream cannot go on from another replica, or is empty if it can.
 func (r *request) obstacle() string {

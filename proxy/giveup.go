@@ -26,9 +26,9 @@ func (r *request) giveUp(err error) {
 		r.passOn(r.cut)
 	case cause != nil:
 		r.refuse(r.unplaced(cause))
-	case f == nil || !r.client.Begun() && (f.reason == unreachable || errors.Is(err, routing.ErrNoReplica)):
+	case f == nil || !r.client.Begun() && (f.reason == unreachable || f.reason == contextLimit || errors.Is(err, routing.ErrNoReplica)):
 		r.refuse(r.unplaced(err))
-	case f.body != nil && !r.client.Begun():
+	case (f.body != nil || f.reason == busy) && !r.client.Begun():
 		r.passOn(f)
 	default:
 		r.refuse(r.lostWith(f, err))
@@ -44,7 +44,7 @@ func (r *request) passOn(f *failure) {
 		}
 	}
 	if f.status == http.StatusOK && f.reason != contextLimit {
-		r.outcome = timing.Failed // the engine aborted it
+		r.outcome = timing.Failed // the engine aborted it, or the body is an error
 	}
 	if f.of.streaming {
 		_ = r.client.Stream(f.of.head, r.route.lastEvent(f.body), true)

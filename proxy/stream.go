@@ -135,7 +135,7 @@ func (a *attempt) consider(event []byte, c *sse.Chunk) error {
 		return a.errorEvent(event, c)
 	case c.Done && r.transcript.Finishes == 0 && a.held == nil && r.body.Format <= inspect.Completion:
 		return errEndedEarly
-	case c.Finishes > 0 && string(c.Finish) == "abort" && r.resumable():
+	case c.Finishes > 0 && string(c.Finish) == "abort":
 		return errAborted
 	case c.Finishes > 0 && a.mayBeCut(c) && r.resumable():
 		a.held = bytes.Clone(event)
@@ -157,7 +157,12 @@ func (a *attempt) errorEvent(event []byte, c *sse.Chunk) error {
 	if status < http.StatusBadRequest {
 		status = http.StatusInternalServerError
 	}
-	if why := a.judgeError(status, c.Message); why != "" || a.seam != nil {
+	why := a.judgeError(status, c.Message)
+	// Older vLLM gives code 400 to whatever ends a stream, even its engine's death. A request that has had output was valid.
+	if why == "" && (a.timer.Events() > 0 || len(c.Message) == 0 || mentions(c.Message, "enginecore", "engine loop", "background loop")) {
+		why, status = replicaError, http.StatusInternalServerError
+	}
+	if why != "" || a.seam != nil {
 		return a.refusedWith(why, status, sse.Data(event))
 	}
 	a.out = append(a.out, a.request.route.lastEvent(sse.Data(event))...)

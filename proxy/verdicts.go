@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -22,6 +23,10 @@ func (d *dispatcher) observe(p *replica, report fleet.Report) {
 	if report.ProbeOnly {
 		report.Load = before.Load
 	}
+	if report.Listing == fleet.Unlisted { // a new watcher, after a change of the key, may not have read them yet
+		report.Listing, report.Models = before.Listing, before.Models
+	}
+	report.Cache = cmp.Or(report.Cache, before.Cache)
 	if p.report = report; report.Health == fleet.TimedOut {
 		p.tracker.ProbeTimedOut()
 	} else {
@@ -136,16 +141,28 @@ func (d *dispatcher) announce(p *replica, state routing.State, reason string) {
 	}
 }
 
-// blame counts a's failure against its replica. A late first token only means a long queue if others had output meanwhile.
+// blame counts a's failure against its replica. A late first token only means a long queue if others had output meanwhile,
+// and an error for a request that no other replica could be asked may be that request's fault.
 func (d *dispatcher) blame(a *attempt, f *failure) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if errors.Is(f.err, errFirstToken) && a.replica.tracker.LastOutput() > a.sent {
+	if errors.Is(f.err, errFirstToken) && a.replica.tracker.LastOutput() > a.sent || f.reason == replicaError && !d.hasRival(a) {
 		return
 	}
 	now := d.now()
 	a.replica.tracker.Faulted(now, a.request.prompt.Fingerprint)
 	d.review(now)
+}
+
+// hasRival reports whether another replica has the model, the precision and the room for a's request.
+func (d *dispatcher) hasRival(a *attempt) bool {
+	r := a.request
+	need := min(a.placement.MaxLen, max(a.placement.PromptTokens+r.body.MaxTokens, r.longerThan+1))
+	suits := func(m fleet.Model) bool { return m.ID == a.model && (m.MaxModelLen == 0 || m.MaxModelLen >= need) }
+	return slices.ContainsFunc(d.replicas, func(p *replica) bool {
+		locked := p.report.Listing == fleet.Locked
+		return p != a.replica && p.listed && (r.pin == "" || r.pin == p.precision()) && (locked || slices.ContainsFunc(p.report.Models, suits))
+	})
 }
 
 // deathDuring reports whether a's replica has died since a was placed. The Death is nil with containment off.

@@ -28,9 +28,11 @@ func (o *offer) ttft(now time.Duration) float64 {
 	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch()))
 }
 
-func (t *Ticket) allows(h host) bool {
+func (t *Ticket) allows(h host) bool { return h.replica.state == Healthy && t.suits(h) }
+
+func (t *Ticket) suits(h host) bool {
 	q := &t.request
-	return h.replica.state == Healthy && (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan) &&
+	return (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan) &&
 		(len(q.Only) == 0 || slices.Contains(q.Only, h.replica.ID))
 }
 
@@ -50,11 +52,14 @@ func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
 	r.offers = offers
 
 	// Length is an estimate, so it never refuses: what seems to fit nowhere goes to the largest limit.
-	need := min(t.contextNeeded(), float64(largest))
-	offers = narrow(offers, func(o *offer) bool { return o.maxLen == 0 || float64(o.maxLen) >= need })
-	if len(q.Avoid) > 0 {
-		offers = narrow(offers, func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
+	fitting := func(offers []offer, need float64) []offer {
+		need = min(need, float64(largest))
+		return narrow(offers, func(o *offer) bool { return o.maxLen == 0 || float64(o.maxLen) >= need })
 	}
+	if len(q.Avoid) > 0 { // the margin is not worth a replica that has failed
+		offers = narrow(fitting(offers, t.prompt+float64(q.MaxTokens)), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
+	}
+	offers = fitting(offers, t.contextNeeded())
 	if q.Prefer != "" {
 		offers = narrow(offers, func(o *offer) bool { return o.replica.Precision == q.Prefer })
 	}
@@ -128,7 +133,7 @@ func keep(offers []offer, pass func(*offer) bool) []offer {
 }
 
 func (r *Router) roomier(t *Ticket, maxLen int) bool {
-	return maxLen > 0 && slices.ContainsFunc(r.models[t.request.Model].hosts, func(h host) bool { return h.maxLen > maxLen && t.allows(h) })
+	return maxLen > 0 && slices.ContainsFunc(r.models[t.request.Model].hosts, func(h host) bool { return h.maxLen > maxLen && t.suits(h) })
 }
 
 // matchPrefixes works out how much of t's prompt each replica would have to compute.

@@ -49,7 +49,7 @@ type Placement struct {
 	Replica, Pool string
 	Precision     Precision
 	MaxLen        int  // the replica's context limit; 0 if unknown
-	Roomier       bool // a healthy replica within Pin and Only has a larger limit
+	Roomier       bool // a replica within Pin and Only has a larger limit, though it may be down or draining
 	Spilled       bool // the request's length preferred another precision
 
 	PromptTokens, CachedTokens int // estimates

@@ -12,10 +12,16 @@ const (
 // Each request earns a share of a retry. A retry that succeeds is paid back.
 type RetryBudget struct {
 	Share float64
+	Outlook
 
 	spent   float64 // of the reserve; negative when more is saved
 	updated time.Duration
-	open    int
+}
+
+// Outlook says whether waiting for the budget may pay.
+type Outlook struct {
+	Open    int // retries that are unsettled
+	Balance int // those that have succeeded, less those that have failed
 }
 
 // Earn notes a new request.
@@ -32,16 +38,16 @@ func (b *RetryBudget) Take(now time.Duration) bool {
 		return false
 	}
 	b.spent++
-	b.open++
+	b.Open++
 	return true
 }
 
 // Settle says how a retry went.
 func (b *RetryBudget) Settle(succeeded bool) {
-	if b.open--; succeeded {
+	if b.Open--; succeeded {
+		b.Balance++
 		b.credit(1)
+	} else {
+		b.Balance--
 	}
 }
-
-// Open reports whether any retry is unsettled, so that waiting may pay.
-func (b *RetryBudget) Open() bool { return b.open > 0 }

@@ -67,7 +67,7 @@ func TestRetryBudget(t *testing.T) {
 				retries++
 			}
 		}
-		if retries != want || budget.Open() {
+		if retries != want || budget.Open > 0 {
 			t.Errorf("retries that succeed (%t): %d of 1000 were allowed, want %d", succeeded, retries, want)
 		}
 	}

@@ -1,0 +1,142 @@
+package proxy_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
+)
+
+var smallAndLarge = replicas{{MaxModelLen: 8192}, {MaxModelLen: 131072, CacheDtype: "fp8"}}
+
+func atQueueCap(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "The engine is currently busy") }
+
+func (g *rig) script(i int, s script) { g.replicas[i].Update(func(c *vllm.Config) { c.Script = s }) }
+
+func TestC6_AbortedAnswerIsAFailure(t *testing.T) {
+	run(t, "", equal(2, vllm.Config{Script: first(after(2, abort))}), func(g *rig) {
+		broken(g, g.do(chat("hello", 10).with("logprobs", true)), vllm.Words(2))
+	})
+}
+
+func TestAnErrorEventBeforeAnyOutputMayBeTheClients(t *testing.T) {
+	run(t, "", equal(2, vllm.Config{Script: errorEvent(400, "Invalid grammar")}), func(g *rig) {
+		same(g, "the outcome", g.record(g.do(chat("hello", 10))).Outcome, "client_error")
+		same(g, "attempts", len(g.calls("")), 1)
+	})
+}
+
+func TestC7_RequestsThatFitOnlyOneReplicaDoNotEjectIt(t *testing.T) {
+	run(t, "", smallAndLarge, func(g *rig) {
+		g.script(1, func(c *vllm.Call) {
+			if strings.Contains(c.Prompt, "awkward") {
+				c.Error(500, "broken")
+			} else {
+				c.Answer()
+			}
+		})
+		for range 4 {
+			g.do(chat("awkward"+g.text(20_000), 2))
+			g.do(chat("awkward"+g.text(20), 2).header("X-Router-Precision", "fp8"))
+		}
+		g.must(chat(g.text(20_000), 2))
+	})
+}
+
+func TestB10_LongPromptIsNoMistakeWhileTheLargeReplicaIsDown(t *testing.T) {
+	run(t, "", smallAndLarge, func(g *rig) {
+		g.replicas[1].Kill()
+		g.pass(2 * time.Second)
+		r := g.do(chat(g.text(20_000), 2))
+		if g.refused(r, http.StatusServiceUnavailable); !strings.Contains(r.message, "over 8192 tokens") {
+			g.Error(r)
+		}
+	})
+}
+
+func TestB11_NoRoomForTheDefaultOutput(t *testing.T) {
+	run(t, "", smallAndLarge, func(g *rig) {
+		g.script(0, func(c *vllm.Call) { c.Error(400, "max_tokens must be at least 1, got -7584.") })
+		g.must(chat("hello", 2))
+		same(g, "shares", fmt.Sprint(g.shares()), "[1 1]")
+	})
+}
+
+func TestC4_TheMarginYieldsToAReplicaThatIsFree(t *testing.T) {
+	run(t, "", smallAndLarge, func(g *rig) {
+		g.script(1, atQueueCap)
+		g.must(chat(g.text(7700), 2))
+		same(g, "shares", fmt.Sprint(g.shares()), "[1 1]")
+		g.script(0, func(c *vllm.Call) { c.Error(400, "This model's maximum context length is 8192 tokens.") })
+		g.refused(g.do(chat(g.text(7700), 2)), http.StatusServiceUnavailable)
+	})
+}
+
+func TestC4_AReplicaGetsItsSecondChanceBesideABusyOne(t *testing.T) {
+	for i := range 8 {
+		run(t, "", replicas{{Script: atQueueCap}, {Script: first(func(c *vllm.Call) { c.Error(500, "broken") })}}, func(g *rig) {
+			g.must(chat(vllm.Text(i, 20), 2))
+		})
+	}
+}
+
+func TestC4_SlowWholeAnswersOutwaitTheRetryBudget(t *testing.T) {
+	var calls atomic.Int64
+	run(t, "", equal(2, vllm.Config{Gap: time.Second, Script: func(c *vllm.Call) {
+		if calls.Add(1) > 100 {
+			c.Answer()
+		} else if c.Sleep(time.Second) {
+			c.Reset()
+		}
+	}}), func(g *rig) {
+		requests := g.chats(100, 20, 8)
+		for i := range requests {
+			requests[i] = requests[i].whole()
+		}
+		g.mustAll(requests)
+	})
+}
+
+func TestAFleetThatFailsEverythingSaysSoSoon(t *testing.T) {
+	run(t, "", equal(2, vllm.Config{Script: func(c *vllm.Call) { c.Sleep(2 * time.Second); c.Error(500, "broken") }}), func(g *rig) {
+		replies := make(chan *reply, 200)
+		for _, q := range g.chats(cap(replies), 10, 2) {
+			go func() { replies <- g.do(q) }()
+			g.pass(100 * ms)
+		}
+		for range cap(replies) {
+			between(g, "the time taken", (<-replies).took, 0, 20*time.Second)
+		}
+	})
+}
+
+func TestC13_AWordless429IsPassedOn(t *testing.T) {
+	run(t, "", replicas{{Routes: routes{vllm.ChatPath: vllm.Fixed(http.StatusTooManyRequests, "")}}}, func(g *rig) {
+		r := g.do(chat("hello", 2))
+		same(g, "the reply", fmt.Sprint(r.status, r.header.Get("Retry-After"), g.record(r).Outcome), fmt.Sprint(429, "1", "rejected"))
+	})
+}
+
+func TestC12_ANewKeyKeepsWhatIsKnownOfAReplica(t *testing.T) {
+	pool := func(key string) string { return "pools: [{api_key: " + key + ", backends: ['http://r0:8000']}]" }
+	run(t, pool("old"), replicas{fp8}, func(g *rig) {
+		g.replicas[0].Update(func(c *vllm.Config) {
+			c.Routes = routes{"/v1/models": vllm.Fixed(500, ""), "/metrics": vllm.Fixed(500, "")}
+		})
+		same(g, "the reload's error", g.gateway.Reload(g.settings(pool("new"))), nil)
+		same(g, "the pool", g.must(chat("hello", 2)).header.Get("X-Router-Pool"), "fp8")
+	})
+}
+
+func TestC1_LeavingDuringTheUploadIsACancellation(t *testing.T) {
+	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
+		conn := g.connect(chat(g.text(2000), 2).wire("HTTP/1.1")[:1000])
+		g.pass(ms)
+		conn.Close()
+		same(g, "cancelled requests", g.metric("router_requests_total", `outcome="cancelled"`), 1)
+	})
+}
