@@ -176,7 +176,7 @@ func playChaos(t *testing.T, seed uint64) []string {
 	}
 	c.check()
 	for i, s := range c.Status(c.now) {
-		if p := c.Router.replicas[i]; s.InFlight != 0 || p.prefilling != 0 || int(p.pending.tokens) != 0 || int(p.resident()) != 0 || len(c.queue.tenants) != 0 {
+		if p := c.replicas[i]; s.InFlight != 0 || p.prefilling != 0 || int(p.pending.tokens) != 0 || int(p.resident()) != 0 || len(c.queue.tenants) != 0 {
 			t.Fatalf("at rest: %+v", s)
 		}
 	}

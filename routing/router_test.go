@@ -265,7 +265,7 @@ func TestUnstreamedPrefillAgesOut(t *testing.T) {
 	q := g.prompt(20_000)
 	q.Stream = false
 	g.submit(q)
-	p := g.Router.replicas[0]
+	p := g.replicas[0]
 	p.settle(0)
 	between(t, "prefilling at once", p.prefilling, 1, 1)
 	p.settle(2 * time.Second)
