@@ -60,7 +60,7 @@ func TestS3_ServesWithoutMetrics(t *testing.T) {
 func TestS4_ReplicasSeeOnlyTheirKey(t *testing.T) {
 	const settings = "pools: [{name: main, api_key: pool-key, backends: ['http://r0:8000', 'http://r1:8000']}]\ntenants: [{name: a, keys: [tenant-key]}]"
 	run(t, settings, equal(2, vllm.Config{APIKey: "pool-key", Script: first(after(3, (*vllm.Call).Fail))}), func(g *rig) {
-		g.must(chat("hello", 8).key("tenant-key").header("X-Api-Key", "tenant-key"))
+		g.must(chat("hello", 8).key("tenant-key").header("X-Api-Key", "tenant-key").header("Api-Key", "tenant-key"))
 		for _, r := range slices.Concat(g.replicas[0].Requests(), g.replicas[1].Requests()) {
 			if !slices.Equal(r.Header.Values("Authorization"), []string{"Bearer pool-key"}) || strings.Contains(fmt.Sprint(r.Header), "tenant-key") {
 				g.Fatalf("%s came with %v", r.Path, r.Header)

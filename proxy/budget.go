@@ -13,7 +13,7 @@ const (
 )
 
 // payForRetry takes a retry from the budget, and waits while others may yet be paid back. One that is not streamed
-// is paid back only at its end, so the wait outlasts budgetWait unless retries have meanwhile failed more than succeeded.
+// is paid back only at its end, so the wait outlasts budgetWait while more are under way than have, on balance, failed meanwhile.
 func (r *request) payForRetry(failed *replica) bool {
 	var first health.Outlook
 	for waited := time.Duration(0); waited < r.settings.Timeouts.FirstToken; waited += budgetPoll {
@@ -21,7 +21,7 @@ func (r *request) payForRetry(failed *replica) bool {
 		if waited == 0 {
 			first = outlook
 		}
-		hopeful := outlook.Open > 0 && (waited < budgetWait || outlook.Balance >= first.Balance)
+		hopeful := outlook.Open > 0 && (waited < budgetWait || first.Balance-outlook.Balance < outlook.Open)
 		if r.onBudget = paid; free || paid || !hopeful || r.await(nil, budgetPoll) != nil {
 			return free || paid
 		}

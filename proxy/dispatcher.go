@@ -121,7 +121,7 @@ func (d *dispatcher) started(a *attempt) {
 	defer d.mu.Unlock()
 	now := d.now()
 	d.progress(now, a, a.timer.Events())
-	a.replica.tracker.Answered(now)
+	a.replica.tracker.Delivered(now)
 	d.dispatch(now)
 }
 

@@ -185,10 +185,10 @@ func (r *request) unplaced(err error) *refusal {
 		return &refusal{http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.", retrySoon}
 	case r.owner != "":
 		return &refusal{http.StatusServiceUnavailable, "no_replica", "The replica that holds this response is not available, or does not serve this model.", retrySoon}
+	case r.pin != "":
+		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request is pinned to %s, and no %[1]s replica that can serve it is available.", r.pin), retrySoon}
 	case r.longerThan > 0:
 		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request needs a context of over %d tokens, and no replica with such a limit is available.", r.longerThan), retrySoon}
-	case r.pin != "":
-		return &refusal{http.StatusServiceUnavailable, "no_replica", fmt.Sprintf("The request is pinned to %s, and no %[1]s replica of its model is available.", r.pin), retrySoon}
 	}
 	return &refusal{http.StatusServiceUnavailable, "no_replica", "No replica of the model is available: each is down or draining.", retrySoon}
 }

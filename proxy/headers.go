@@ -71,7 +71,7 @@ func (r *request) readHeaders() *refusal {
 	r.headerLines = http1.AppendHeader(make([]byte, 0, len(h.RawHeaders())+64), "X-Request-Id", r.id)
 	for key, value := range h.All() {
 		switch string(key) {
-		case "Authorization", "X-Api-Key":
+		case "Authorization", "X-Api-Key", "Api-Key": // the last is Azure's, whose clients send a key twice
 			if r.tenant == nil {
 				r.keyLines = http1.AppendHeader(r.keyLines, key, value)
 			}

@@ -63,6 +63,8 @@ func TestB11_NoRoomForTheDefaultOutput(t *testing.T) {
 		g.script(0, func(c *vllm.Call) { c.Error(400, "max_tokens must be at least 1, got -7584.") })
 		g.must(chat("hello", 2))
 		same(g, "shares", fmt.Sprint(g.shares()), "[1 1]")
+		same(g, "with a limit of 0", g.do(chat("hello", 2).with("max_tokens", 0)).status, http.StatusBadRequest)
+		same(g, "its attempts on the large replica", g.shares()[1], 0)
 	})
 }
 
@@ -87,17 +89,23 @@ func TestC4_AReplicaGetsItsSecondChanceBesideABusyOne(t *testing.T) {
 func TestC4_SlowWholeAnswersOutwaitTheRetryBudget(t *testing.T) {
 	var calls atomic.Int64
 	run(t, "", equal(2, vllm.Config{Gap: time.Second, Script: func(c *vllm.Call) {
-		if calls.Add(1) > 100 {
+		if n := calls.Add(1); n == 105 {
+			c.Sleep(2 * time.Second)
+			c.Error(http.StatusBadRequest, "a mistake of its own")
+		} else if n > 100 {
 			c.Answer()
 		} else if c.Sleep(time.Second) {
 			c.Reset()
 		}
 	}}), func(g *rig) {
-		requests := g.chats(100, 20, 8)
-		for i := range requests {
-			requests[i] = requests[i].whole()
+		statuses, counts := make(chan int), map[int]int{}
+		for _, q := range g.chats(100, 20, 8) {
+			go func() { statuses <- g.do(q.whole()).status }()
 		}
-		g.mustAll(requests)
+		for range 100 {
+			counts[<-statuses]++
+		}
+		same(g, "statuses", fmt.Sprint(counts), "map[200:99 400:1]")
 	})
 }
 
@@ -138,5 +146,29 @@ func TestC1_LeavingDuringTheUploadIsACancellation(t *testing.T) {
 		g.pass(ms)
 		conn.Close()
 		same(g, "cancelled requests", g.metric("router_requests_total", `outcome="cancelled"`), 1)
+	})
+}
+
+func TestC4_ASmallReplicaStandsInForABrokenLargeOne(t *testing.T) {
+	run(t, "", replicas{{MaxModelLen: 8192, Clamps: true, Answer: "Yes."}, smallAndLarge[1]}, func(g *rig) {
+		g.script(1, func(c *vllm.Call) { c.Error(500, "broken") })
+		for _, q := range g.chats(3, 20, 8190) {
+			g.must(q)
+		}
+		same(g, "the large replica", g.status(g.replicas[1]).State, "down")
+	})
+}
+
+func TestC7_AReplicaThatFailsEveryRequestIsEjected(t *testing.T) {
+	each(t, map[string]script{
+		"after its first tokens": after(2, (*vllm.Call).Reset),
+		"with a 503":             func(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "Too many open files") },
+	}, func(t *testing.T, fault script) {
+		run(t, "routing: {policy: round-robin}", replicas{{Script: fault}, {}}, func(g *rig) {
+			for _, q := range g.chats(12, 20, 5) {
+				g.must(q)
+			}
+			same(g, "its attempts", g.shares()[0], 3)
+		})
 	})
 }

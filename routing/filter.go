@@ -56,8 +56,8 @@ func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
 		need = min(need, float64(largest))
 		return narrow(offers, func(o *offer) bool { return o.maxLen == 0 || float64(o.maxLen) >= need })
 	}
-	if len(q.Avoid) > 0 { // the margin is not worth a replica that has failed
-		offers = narrow(fitting(offers, t.prompt+float64(q.MaxTokens)), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
+	if len(q.Avoid) > 0 { // a margin, or room for all the output, is not worth a replica that has failed
+		offers = narrow(fitting(offers, t.prompt), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
 	}
 	offers = fitting(offers, t.contextNeeded())
 	if q.Prefer != "" {

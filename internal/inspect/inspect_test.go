@@ -142,6 +142,7 @@ func TestObstacles(t *testing.T) {
 	for extra, want := range map[string]string{
 		`"tools":[{}]`: "tools", `"tools":[{}],"tool_choice":"none"`: "", `"tools":[],"logprobs":false,"echo":null`: "", `"logprobs":0`: "logprobs",
 		`"response_format":{"type":"json_object"}`: "response_format", `"response_format":{"type":"text"}`: "",
+		`"best_of":1,"echo":0`: "", `"best_of":2`: "best_of", `"echo":1`: "echo",
 		`"n":2`: "several choices or prompts", `"add_generation_prompt":false`: "add_generation_prompt",
 	} {
 		if got := parse(t, `{"messages":[{"content":"a"}],`+extra+`}`).Obstacle(); got != want {

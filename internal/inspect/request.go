@@ -152,6 +152,9 @@ func (r *Request) readSettings(prompts int) {
 	}
 }
 
+// BadLimit reports whether the answer's bound is given, and is no count from 1.
+func (r *Request) BadLimit() bool { return r.MaxTokens == 0 && r.Value(r.limitField()) != nil }
+
 // limitField is the member that bounds the answer.
 func (r *Request) limitField() Field {
 	if r.Format == Chat && r.Value(maxCompletionTokens) != nil {

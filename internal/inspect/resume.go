@@ -13,7 +13,7 @@ func (r *Request) Obstacle() string {
 		return "this API"
 	}
 	for _, m := range r.members {
-		if m.field >= firstStateful && !unset(r.Value(m.field)) {
+		if m.field >= firstStateful && !r.asksNothing(m.field) {
 			return keys[m.field]
 		}
 	}
@@ -34,6 +34,18 @@ func (r *Request) Obstacle() string {
 		return keys[addGenerationPrompt]
 	}
 	return ""
+}
+
+// asksNothing reports whether a member has the value that leaves its feature off.
+func (r *Request) asksNothing(field Field) bool {
+	switch value := r.Value(field); keys[field] {
+	case "best_of":
+		return integer(value) <= 1
+	case "echo", "use_beam_search", "return_token_ids", "return_prompt_text":
+		return !boolean(value)
+	default:
+		return unset(value)
+	}
 }
 
 // Continue returns the edits that put the start of an answer into the prompt. The request must have no Obstacle.
