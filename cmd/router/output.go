@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -27,6 +29,7 @@ type resultOutput struct {
 }
 
 func newResultOutput(cmd *cobra.Command, resultJSON string) resultOutput {
+	signal.Ignore(syscall.SIGPIPE) // a reader that leaves, such as head, must not cost the result
 	if resultJSON == "-" {
 		return resultOutput{text: cmd.ErrOrStderr(), stdout: cmd.OutOrStdout()}
 	}

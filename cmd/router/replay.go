@@ -116,7 +116,9 @@ func (p *replayPlan) run(ctx context.Context, output resultOutput) error {
 		return err
 	}
 	if ctx.Err() != nil {
-		err = nil // each result says that it was cut short
+		if err = nil; p.Changed("attainment") && !p.findRate { // each result says that it was cut short
+			err = errors.New("the run was interrupted, so --attainment is not judged")
+		}
 	}
 	return cmp.Or(p.save(output, runs, maxRate), err, p.verdict(runs))
 }

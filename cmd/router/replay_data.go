@@ -186,7 +186,7 @@ func (f *replayFlags) length(name string) int {
 func (p *replayPlan) suit(data dataset.Source, kind string) error {
 	applies := map[string]bool{
 		"input-len": kind == "random" || kind == "sonnet", "random-range-ratio": kind == "random",
-		"timed-trace-sec-multiplier": data.Format == dataset.Trace, "turns": data.Format.HasText() || p.options.Turns == 1,
+		"timed-trace-sec-multiplier": data.Format == dataset.Trace && !data.Dated, "turns": data.Format.HasText() || p.options.Turns == 1,
 		"speed": data.Timed, "self-timed": data.Timed,
 	}
 	output := []string{"output-len"}
@@ -195,6 +195,7 @@ func (p *replayPlan) suit(data dataset.Source, kind string) error {
 			output = append(output, flag.name)
 		}
 	}
+	applies["timed-trace-chunk-hash-size"] = data.Hashed
 	for _, name := range slices.Sorted(maps.Keys(applies)) {
 		if p.Changed(name) && !applies[name] {
 			return fmt.Errorf("--%s cannot apply to %s (%s)", name, data.Name, data.Format)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"encoding/json"
@@ -256,8 +257,18 @@ func (f *replayFlags) readFields() error {
 			return errors.New("--chat-template-kwargs must be a JSON object")
 		}
 	}
-	if f.extraBody != "" && (json.Unmarshal([]byte(f.extraBody), &extra) != nil || extra == nil) {
+	if f.Changed("ignore-eos") {
+		extra["ignore_eos"] = strconv.AppendBool(nil, f.options.IgnoreEOS) // also over a whole request's own
+	}
+	var body replay.Fields
+	if f.extraBody != "" && (json.Unmarshal([]byte(f.extraBody), &body) != nil || body == nil) {
 		return errors.New("--extra-body must be a JSON object")
+	}
+	for name, value := range body {
+		if extra[name] != nil && !bytes.Equal(extra[name], value) {
+			return fmt.Errorf("--extra-body and --%s both set %q", strings.ReplaceAll(name, "_", "-"), name)
+		}
+		extra[name] = value
 	}
 	for _, name := range []string{"model", "prompt", "messages", "max_tokens", "max_completion_tokens", "stream", "stream_options"} {
 		if extra[name] != nil {

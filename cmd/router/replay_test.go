@@ -21,6 +21,7 @@ func benchFolder(t *testing.T) string {
 		"text.jsonl":    `{"prompt": "one", "max_tokens": 3}`,
 		"seconds.jsonl": `{"arrived_at": 0, "input_tokens": 5, "output_tokens": 2} {"arrived_at": 1.5, "input_tokens": 5, "output_tokens": 2}`,
 		"trace.csv":     "timestamp,input_length,output_length\n0,50,2\n0.01,60,3",
+		"dated.csv":     "timestamp,input_length,output_length\n2024-01-31 18:15:46,50,2",
 		"before.json":   `{"completed": 99, "mean_ttft_ms": 10, "std_ttft_ms": 1}`,
 		"after.json":    `{"completed": 99, "mean_ttft_ms": 20, "std_ttft_ms": 1}`,
 	} {
@@ -76,6 +77,9 @@ func TestT9_AFlagThatCannotApplyIsAnError(t *testing.T) {
 		"--dataset prompts.jsonl --result-json prompts.jsonl":  "would be overwritten",
 		"--dataset sonnet --input-len 100":                     "includes its prefix",
 		"--url http:/127.0.0.1:1":                              "must look like",
+		`--temperature 1 --extra-body {"temperature":0}`:       "both set",
+		"--dataset trace.csv --timed-trace-chunk-hash-size 16": "cannot apply",
+		"--dataset dated.csv --timed-trace-sec-multiplier 2":   "cannot apply",
 		"--extra-body null":                                    "must be a JSON object",
 		`--random-range-ratio {"input":0.5}`:                   "want a number",
 		"prompts.jsonl --goodput ttft:5":                       "unexpected argument",
@@ -126,4 +130,10 @@ func TestReportReadsWhatTheOtherCommandsSave(t *testing.T) {
 	expectRun(t, "report --baseline before.json after.json", exitMissed, "regression in Mean TTFT")
 	expectRun(t, "report --baseline after.json before.json", 0, "better")
 	expectRun(t, "report prompts.jsonl", exitFailed, "prompts.jsonl: it is not a result")
+}
+
+func TestAnyMetadataAndPercentilesLeaveAResultComparable(t *testing.T) {
+	replay := "replay --url " + benchFolder(t) + " "
+	expectRun(t, replay+"--dataset trace.csv --metadata Dataset=x --metric-percentiles 50 --result-json named.json", 0, "Saved")
+	expectRun(t, "report --baseline named.json named.json", 0, "P99 TTFT")
 }

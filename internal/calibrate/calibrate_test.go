@@ -81,3 +81,14 @@ func TestNoiseRarelyInventsOrHidesABreakEven(t *testing.T) {
 		t.Errorf("of 20, %d equal pools got a break-even, and %d intervals held the true one", invented, covered)
 	}
 }
+
+func TestT10_ACurvedLossIsStillALoss(t *testing.T) {
+	r := &Result{}
+	for input, loss := range []float64{5, 2.5, 1.2, 0.6, 0.35, 0.3} {
+		bf16, fp8 := Figures{TTFT: 1, ITL: 6}, Figures{TTFT: 1, ITL: 6 + loss}
+		r.Cases = append(r.Cases, Case{Concurrency: 1, Input: 256 + 1000*input*input, BF16: []Figures{bf16, bf16, bf16}, FP8: []Figures{fp8, fp8, fp8}})
+	}
+	if r.analyse(); r.BreakEven != nil || !strings.Contains(r.Verdict(), "slower at every length") {
+		t.Error(r.Verdict())
+	}
+}

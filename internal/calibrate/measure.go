@@ -57,7 +57,7 @@ func (o Options) Validate() error {
 	return nil
 }
 
-// Run measures two idle replicas. If ctx ends after two repeats, it makes do with those.
+// Run measures two idle replicas. If ctx ends or a request fails after two repeats, it makes do with those.
 func Run(ctx context.Context, bf16, fp8 replay.Server, o Options) (*Result, error) {
 	r := &Result{Kind: Kind, Version: Version, Warnings: []replay.Warning{}}
 	var clients [2]*replay.Client
@@ -81,12 +81,12 @@ func Run(ctx context.Context, bf16, fp8 replay.Server, o Options) (*Result, erro
 		o.Begin(len(r.Cases), r.Warnings)
 	}
 	err := r.measure(ctx, clients, o)
-	if err != nil && ctx.Err() == nil {
+	if r.Repeats < 2 && err != nil && ctx.Err() == nil {
 		return nil, err
 	} else if r.Repeats < 2 {
 		return nil, errors.New("stopped before the second repeat ended, so there is no result")
 	}
-	r.warn(err != nil, "interrupted", "stopped early, after %d repeats", r.Repeats)
+	r.warn(err != nil, "interrupted", "stopped early, after %d repeats: %v", r.Repeats, err)
 	r.analyse()
 	return r, nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/kvrouter/kvrouter/internal/replay"
@@ -113,12 +114,26 @@ func (c Case) ratio(figure func(Figures) float64) float64 {
 	return c.median(1, figure) / c.median(0, figure)
 }
 
+func (c Case) fp8EverKeptUp() bool {
+	for i := range c.FP8 {
+		if c.FP8[i].ITL/c.BF16[i].ITL <= 1+leastGain {
+			return true
+		}
+	}
+	return false
+}
+
 // Verdict states the break-even, or why there is none.
 func (r *Result) Verdict() string {
 	solo := r.cases(false)
 	first, last := solo[0].context(), solo[len(solo)-1].context()
 	none := fmt.Sprintf("Break-even: none up to %.0f tokens. ", last)
-	switch short, long := r.Loss.at(first)/r.BF16.ITL.at(first), r.Loss.at(last)/r.BF16.ITL.at(last); {
+	short, long := r.Loss.at(first)/r.BF16.ITL.at(first), r.Loss.at(last)/r.BF16.ITL.at(last)
+	// A line through a curved loss may pass below zero where no measurement does.
+	if min(short, long) <= leastGain && !slices.ContainsFunc(solo, Case.fp8EverKeptUp) {
+		short, long = solo[0].ratio(itl)-1, solo[len(solo)-1].ratio(itl)-1
+	}
+	switch {
 	case r.BreakEven != nil && *r.BreakEven == 0:
 		return fmt.Sprintf("Break-even: 0 tokens (95%% interval 0 to %d). FP8 decodes faster at every length.", r.Interval[1])
 	case r.BreakEven != nil:

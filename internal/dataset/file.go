@@ -48,7 +48,6 @@ func (f *File) inspect(options TraceOptions) error {
 		if err == nil && f.Format != Capture {
 			_, err = f.read(first)
 		}
-		f.Unused = first.unused()
 		return f.at(first.line, err)
 	}
 	return fmt.Errorf("%s has no rows", f.Name)
@@ -95,7 +94,9 @@ func (f *File) items(yield func(Item, error) bool) {
 			yield(Item{Line: rec.line, Skip: "an end that was still being written"}, nil)
 			return
 		case err == nil:
-			item, err = f.read(rec)
+			if item, err = f.read(rec); len(rec.fields) > 0 {
+				item.Unused = rec.unused()
+			}
 		}
 		if item.Line = rec.line; !yield(item, f.at(rec.line, err)) || err != nil {
 			return

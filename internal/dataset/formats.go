@@ -38,8 +38,9 @@ type Item struct {
 	Answers []string                   // the recorded answer to each turn, whose length is to be matched
 	Body    map[string]json.RawMessage // a whole request
 
-	Line int
-	Skip string // why the row cannot run, as in "12 rows have …"
+	Line   int
+	Unused []string // its fields that mean nothing here
+	Skip   string   // why the row cannot run, as in "12 rows have …"
 }
 
 // Chat reports whether Body is a chat completion.
@@ -94,8 +95,9 @@ func (f *File) detect(first record, options TraceOptions) error {
 		f.Format, f.read = Prompts, readPrompt
 	case first.names(inputNames...):
 		options.BlockSize = cmp.Or(options.BlockSize, mooncakeBlock)
-		options.Unit = cmp.Or(options.Unit, likelyUnit(first, options.BlockSize))
-		f.Format, f.Timed = Trace, first.names(arrivalNames...)
+		unit, numeric := likelyUnit(first, options.BlockSize)
+		options.Unit = cmp.Or(options.Unit, unit)
+		f.Format, f.Timed, f.Dated, f.Hashed = Trace, first.names(arrivalNames...), !numeric, first.names("hashids")
 		f.read = func(r record) (Item, error) { return readLengths(r, f.Timed, options) }
 	default:
 		return errors.New(`unknown format: a row needs "prompt", "turns", "messages", "body", "conversations" or "input_length"`)
@@ -104,19 +106,19 @@ func (f *File) detect(first record, options TraceOptions) error {
 }
 
 // likelyUnit knows a Unix time by its size. Other numbers are milliseconds in Mooncake's format, and otherwise seconds.
-func likelyUnit(first record, blockSize int) time.Duration {
+func likelyUnit(first record, blockSize int) (unit time.Duration, numeric bool) {
 	mooncake := first.raw != nil && first.names("timestamp") && first.names("inputlength") && blockSize == mooncakeBlock
 	first.fields = maps.Clone(first.fields)
-	stamp, _ := strconv.ParseFloat(unquote(first.take(arrivalNames...)), 64)
+	stamp, err := strconv.ParseFloat(unquote(first.take(arrivalNames...)), 64)
 	for unit := time.Second; unit > 0; unit /= 1000 {
 		if seconds := stamp * unit.Seconds(); seconds > 1e9 && seconds < 4e9 {
-			return unit
+			return unit, true
 		}
 	}
 	if mooncake {
-		return time.Millisecond
+		return time.Millisecond, err == nil
 	}
-	return time.Second
+	return time.Second, err == nil
 }
 
 func readLengths(r record, timed bool, options TraceOptions) (item Item, err error) {
@@ -167,7 +169,7 @@ func readPrompt(r record) (item Item, err error) {
 			err = checkRequest(item.Body)
 		}
 		return item, err
-	case r.has("messages") || r.has("prompt") && (r.has("model", "maxtokens", "temperature", "stream") || r.fields["prompt"][0] == '['):
+	case r.has("messages") || r.has("prompt") && (r.has("model", "maxtokens", "maxcompletiontokens", "temperature", "stream") || r.fields["prompt"][0] == '['):
 		item.Body = r.raw
 		delete(item.Body, "output_tokens")
 		clear(r.fields)

@@ -19,7 +19,8 @@ type Source struct {
 	Name   string
 	Format Format
 	Timed  bool     // rows have arrival times
-	Unused []string // fields of a file's first row that mean nothing here
+	Dated  bool     // those are dates, not numbers
+	Hashed bool     // rows name their blocks
 	Corpus []string // lines of text from which to write prompts; nil means generated prose
 
 	// Items starts over each time, and ends after an error. Timed rows come in order of arrival, the first at zero.

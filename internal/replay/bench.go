@@ -20,6 +20,8 @@ import (
 // shareGPTRows is how many conversations are used by default: each is held in memory, and measured by the server.
 const shareGPTRows = 1000
 
+const mostUnused = 20 // fields that are named
+
 // Options say what is sent and what is kept. The zero value sends each row once, to a cold cache.
 type Options struct {
 	Rows     int  // how many to send; if there are fewer, they repeat
@@ -70,6 +72,7 @@ type Data struct {
 
 	input, output distribution
 	span          time.Duration
+	unused        []string
 	duplicates    map[int]bool // the places of rows whose prompt came before
 }
 
@@ -201,6 +204,11 @@ func (d *Data) add(r row, o Options, seen map[uint64]bool) {
 	} else {
 		seen[hash] = true
 	}
+	for _, name := range r.Unused {
+		if len(d.unused) < mostUnused && !slices.Contains(d.unused, name) {
+			d.unused = append(d.unused, name)
+		}
+	}
 	d.Rows++
 	d.Requests += max(1, min(o.Turns, len(r.Turns)))
 	d.span = r.Arrival
@@ -242,8 +250,8 @@ func (b *Bench) Describe(w io.Writer) error {
 	d := &b.Data
 	line("Server", "%s%s, model %q", b.client.URL, b.path, b.client.Model)
 	line("Data", "%s (%s), %d rows: %d used, %d skipped", d.Name, d.Format, d.Total, d.Rows, d.Skipped)
-	if len(b.source.Unused) > 0 {
-		line("Unused fields", "%q", b.source.Unused)
+	if len(d.unused) > 0 {
+		line("Unused fields", "%q", d.unused)
 	}
 	if b.source.Timed {
 		line("Own timing", "%d rows in %v", d.Rows, d.span.Round(time.Millisecond))

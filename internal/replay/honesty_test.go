@@ -43,9 +43,14 @@ func TestT5_BrokenStreamsFailAndStayOutOfTheLatencies(t *testing.T) {
 		"error event": func(c *call) { c.event(`{"error": {"message": "engine died"}}`); c.event("[DONE]") },
 		"abort":       func(c *call) { c.event(`{"choices":[{"finish_reason":"abort"}]}`); c.event("[DONE]") },
 		"bare [DONE]": func(c *call) { c.event("[DONE]") },
-		"not JSON":    func(c *call) { c.event("{"); c.finish(2) },
-		"cut":         func(*call) {},
-		"reset":       func(*call) { panic(http.ErrAbortHandler) },
+		"named error": func(c *call) { fmt.Fprint(c, "event: error\n"); c.event(`{"message": "engine died"}`); c.finish(2) },
+		"running usage, then [DONE]": func(c *call) {
+			c.event(`{"choices":[{"text":"c"}],"usage":{"prompt_tokens":5,"completion_tokens":3}}`)
+			c.event("[DONE]")
+		},
+		"not JSON": func(c *call) { c.event("{"); c.finish(2) },
+		"cut":      func(*call) {},
+		"reset":    func(*call) { panic(http.ErrAbortHandler) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			server, _ := scripted(t, func(c *call) {

@@ -26,6 +26,7 @@ type request struct {
 	path, id      string
 	body          []byte
 	input, output int // the lengths that are meant; 0 when unknown
+	choices       int // 0 when the request does not say
 }
 
 type message struct {
@@ -76,6 +77,8 @@ func (c *conversation) request(turn int, answer string) request {
 		}
 		c.history = append(c.history, message{"user", c.Turns[turn]})
 		fields = Fields{"model": marshal(model), "messages": marshal(c.history)}
+	case c.System != "":
+		fields = promptFields(model, r.path, c.System+"\n\n"+c.Turns[0])
 	default:
 		fields = promptFields(model, r.path, c.Turns[0])
 	}
@@ -87,6 +90,7 @@ func (c *conversation) request(turn int, answer string) request {
 		fields["ignore_eos"] = marshal(true)
 	}
 	maps.Copy(fields, o.Extra)
+	r.choices, _ = strconv.Atoi(string(fields["n"]))
 	if own := fields["cache_salt"]; c.salt != "" && own != nil {
 		fields["cache_salt"] = marshal(fmt.Sprintf("%s-%x", c.salt, xxh3.Hash(own)))
 	} else if c.salt != "" {

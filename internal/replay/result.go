@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -173,7 +174,9 @@ func (r Result) MarshalJSON() ([]byte, error) {
 	}
 	keys := map[string]any{}
 	for key, value := range r.Metadata {
-		keys[key] = value
+		if fields[strings.ToLower(key)] == nil { // readers in Go ignore a key's case
+			keys[key] = value
+		}
 	}
 	for key, value := range fields {
 		keys[key] = value

@@ -56,7 +56,7 @@ func (c *call) finish(tokens int) {
 
 func (c *call) answer() {
 	c.text("an \"answer\"")
-	c.finish(c.MaxTokens)
+	c.finish(max(1, c.MaxTokens))
 }
 
 // scripted starts a server with no /tokenize. It also returns the calls so far.

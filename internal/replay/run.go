@@ -62,9 +62,11 @@ func (b *Bench) Run(ctx context.Context, load Load, progress func()) (*Result, e
 		b.warmed = true
 		unexported := *b
 		unexported.options.Metrics = nil
-		if _, err := unexported.run(ctx, Load{Concurrency: load.Concurrency}, b.options.Warmups, nil); err != nil {
+		warmups, err := unexported.run(ctx, Load{Concurrency: load.Concurrency}, b.options.Warmups, nil)
+		if err != nil {
 			return nil, err
 		}
+		b.warn(warmups.Failed > 0, "warmup_failed", "%d warm-up requests failed", warmups.Failed)
 	}
 	return b.run(ctx, load, b.Planned(load), progress)
 }
@@ -193,6 +195,9 @@ func (r *run) converse(ctx context.Context, j job, due time.Time) {
 		r.tally.close(next, reply, due, j.session, j.turn+turn+1)
 		if r.options.Metrics != nil {
 			r.export(next, reply)
+		}
+		if reply.Outcome == timing.Failed {
+			r.tally.skip(j.turns() - 1 - turn)
 		}
 		if last || reply.Outcome != timing.OK {
 			break

@@ -13,13 +13,18 @@ import (
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
+// afterDone is how long a reply may stay open after its last event. Its end saves the connection.
+const afterDone = 100 * time.Millisecond
+
 var errInStream = errors.New("error in the stream")
 
 // reply is what came of one request.
 type reply struct {
 	timing.Record
 	gaps          []time.Duration
-	textless      int    // chunks with a choice but no output
+	textless      int // chunks with a choice but no output
+	finishes      int
+	atLimit       bool   // the last finish reason is "length"
 	text          []byte // JSON-escaped
 	pool, replica string
 	err           error
@@ -29,7 +34,7 @@ type reply struct {
 func (c *Client) stream(ctx context.Context, r request, due time.Time, timeout time.Duration, keepText bool) reply {
 	limited, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("not finished after %v: see --request-timeout", timeout))
 	defer cancel()
-	s := streamReader{client: c, due: due, keepText: keepText}
+	s := streamReader{client: c, due: due, keepText: keepText, choices: r.choices, hangUp: cancel}
 	outcome := timing.OK
 	if s.err = s.receive(limited, r); s.err != nil {
 		if outcome = timing.Failed; ctx.Err() != nil {
@@ -49,23 +54,31 @@ type streamReader struct {
 	client   *Client
 	due      time.Time
 	keepText bool
+	choices  int
+	hangUp   func()
 
 	splitter   sse.Splitter
 	events     sse.Reader
 	timer      timing.Timer
 	now, ended time.Duration
-	finished   bool // a finish reason came
+	summed     bool // the usage chunk came, which some servers send in place of a finish reason
+	linger     *time.Timer
 }
+
+func (s *streamReader) finished() bool { return s.finishes >= max(1, s.choices) }
 
 func (s *streamReader) receive(ctx context.Context, r request) error {
 	err := s.client.do(ctx, r, s)
 	if err == nil {
 		err = s.event(s.splitter.Rest())
 	}
+	if s.linger != nil {
+		s.linger.Stop()
+	}
 	switch {
 	case errors.Is(err, errInStream):
 		return err
-	case s.ended != 0 || s.finished && err == nil:
+	case s.ended != 0 || s.finished() && err == nil:
 		return nil
 	case err == nil:
 		return fmt.Errorf("%w: it ended before its answer did", errInStream)
@@ -95,10 +108,11 @@ func (s *streamReader) event(event []byte) error {
 		return fmt.Errorf("%w: %s", errInStream, s.client.tidy(string(unescape(chunk.Message))))
 	case finish == "abort" || finish == "error":
 		return fmt.Errorf("%w: finish reason %s", errInStream, string(chunk.Finish))
-	case chunk.Done && !s.finished && !s.Exact:
+	case chunk.Done && !s.finished() && !s.summed:
 		return fmt.Errorf("%w: it ended with no finish reason", errInStream)
+	case chunk.Done && s.linger == nil:
+		s.ended, s.linger = max(1, s.now), time.AfterFunc(afterDone, s.hangUp)
 	case chunk.Done:
-		s.ended = max(1, s.now)
 	case !chunk.JSON && len(sse.Data(event)) > 0:
 		return fmt.Errorf("%w: an event is not JSON", errInStream)
 	case chunk.Output:
@@ -113,8 +127,10 @@ func (s *streamReader) event(event []byte) error {
 		s.timer.Textless(s.now)
 	}
 	if chunk.Usage.Exact {
-		s.Usage = chunk.Usage
+		s.Usage, s.summed = chunk.Usage, chunk.UsageOnly()
 	}
-	s.finished = s.finished || chunk.Finishes > 0
+	if chunk.Finishes > 0 {
+		s.finishes, s.atLimit = s.finishes+chunk.Finishes, string(chunk.Finish) == "length"
+	}
 	return nil
 }

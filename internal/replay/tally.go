@@ -61,6 +61,7 @@ type tally struct {
 	rows, repeated, queued, active, peak  int
 	good, failed, cancelled, inStream     int
 	chunks, noUsage, offLength, reasoning int
+	several, unanswered, unsent           int
 	short, shortAsked, shortGot           int
 	firstError, firstInStream             string
 }
@@ -91,6 +92,13 @@ func (t *tally) open() {
 	defer t.mu.Unlock()
 	t.active++
 	t.peak = max(t.peak, t.active)
+}
+
+// skip notes turns that are not sent, since the one before failed.
+func (t *tally) skip(turns int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unsent += turns
 }
 
 // untried reports whether no request has succeeded yet.
@@ -163,7 +171,9 @@ func (t *tally) succeed(sent request, r reply, start time.Duration) {
 	t.reasoning += count(r.Answer > r.TTFT)
 	t.noUsage += count(!r.Exact)
 	t.offLength += count(r.Exact && sent.input > 0 && math.Abs(float64(r.PromptTokens-sent.input)) > max(1, lengthTolerance*float64(sent.input)))
-	if r.Exact && r.OutputTokens < sent.output {
+	t.several += count(r.finishes > 1)
+	t.unanswered += count(r.Answer < r.TTFT)
+	if r.OutputTokens < sent.output && (r.Exact || r.finishes > 0 && !r.atLimit) {
 		t.short++
 		t.shortAsked += sent.output
 		t.shortGot += r.OutputTokens

@@ -38,6 +38,9 @@ func (r *run) flags(interrupted bool) []Warning {
 	w = warn(w, t.queued > 0, "client_queue", "%d requests waited for the concurrency limit, up to %.0f ms; their latencies include the wait", t.queued, t.wait.most)
 	w = warn(w, t.short > 0, "short_output", "%d of %d answers were shorter than asked, with %d tokens of %d: the model stopped (see --ignore-eos) or its context was full",
 		t.short, t.completed, t.shortGot, t.shortAsked)
+	w = warn(w, t.unsent > 0, "turns_unsent", "%d turns were not sent, and count nowhere, because an earlier turn failed", t.unsent)
+	w = warn(w, t.several > 0, "several_choices", "%d answers had several choices, whose tokens TPOT and ITL count as one sequence", t.several)
+	w = warn(w, t.unanswered > 0, "only_reasoning", "%d of %d replies ended while still reasoning, and are left out of the time to the answer", t.unanswered, t.completed)
 	w = warn(w, t.repeated > 0, "prompts_repeated", "%d of %d prompts repeat an earlier one", t.repeated, t.rows)
 	w = warn(w, r.options.Rows > r.planned, "few_rows", "%d prompts were asked for, but the data has %d", r.options.Rows, r.planned)
 	w = warn(w, t.offLength > 0, "length_mismatch", "%d generated prompts missed their length by over 2%%", t.offLength)

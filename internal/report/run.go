@@ -110,6 +110,11 @@ func ParseRuns(name string, document []byte) ([]Run, error) {
 			run.figures[key] = n
 		}
 	}
+	for name, percentiles := range run.Quantiles { // --metric-percentiles may have left out the one that tables show
+		if key := "p99_" + name + "_ms"; len(percentiles) > 99 && math.IsNaN(run.Figure(key)) && percentiles[99] > 0 {
+			run.figures[key] = percentiles[99]
+		}
+	}
 	if math.IsNaN(run.Figure("completed")) {
 		return nil, errors.New(`"completed" is not a number`)
 	}

@@ -24,6 +24,7 @@ func (r *Reader) Read(event []byte) Chunk {
 		return Chunk{JSON: true, Choices: 1, Text: text, Output: len(text) > 0}
 	}
 	c := Parse(Data(event))
+	c.Failed = c.Failed || bytes.HasPrefix(event, []byte("event: error"))
 	textOnly := len(c.Text) > 0 && c.Choices == 1 && !c.Structured && !c.Failed && !c.Final && c.Finishes == 0 && c.Usage == (Chunk{}).Usage
 	if textOnly && len(event)-len(c.Text) <= maxTemplate {
 		// Slices of one array end together, so capacities give offsets. A payload of several lines is a copy.

@@ -46,11 +46,11 @@ func (t *Timer) Textless(now time.Duration) {
 func (t *Timer) Events() int { return t.events }
 
 // Finish returns the Record of a request that ended at now.
-// Without usage, output events stand in for output tokens and the Record says so.
+// Without usage that counts the output, output events stand in for output tokens and the Record says so.
 func (t *Timer) Finish(now time.Duration, outcome Outcome, usage Usage) Record {
 	r := Record{Outcome: outcome, Usage: usage, Duration: now - t.arrival, Events: t.events, LongestITL: t.longestITL}
-	if !usage.Exact {
-		r.OutputTokens = max(usage.OutputTokens, t.events)
+	if !usage.Exact || usage.OutputTokens == 0 && t.events > 0 {
+		r.OutputTokens, r.Exact = max(usage.OutputTokens, t.events), false
 	}
 	if t.events > 0 {
 		r.TTFT = t.first - t.arrival
