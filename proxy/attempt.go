@@ -41,6 +41,7 @@ type attempt struct {
 	rank      int           // of the engine; -1 unless the replica has several
 	slot      int
 	reported  int // events that routing knows of
+	released  bool
 
 	// The watchdog reads these.
 	waitingSince atomic.Int64
@@ -79,7 +80,7 @@ func (r *request) try() (again bool) {
 		r.giveUp(err)
 	case failed != nil:
 		return r.recoverFrom(a, failed)
-	case !r.client.Begun() && r.client.Reply(a.head, a.whole.Bytes) != nil: // only now, so that a slow reader holds no replica
+	case !r.client.Begun() && r.reply(a.head, a.whole.Bytes) != nil: // only now, so that a slow reader holds no replica
 		r.outcome = timing.Cancelled
 	}
 	return false
@@ -92,13 +93,8 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		record := a.timer.Finish(g.now(), r.outcome, a.usage)
-		if r.route.is(light) {
-			record.Outcome = timing.Cancelled // so that it says nothing of the engine's speed or health
-		}
-		g.dispatcher.finish(a, record)
-	}()
+	defer g.dispatcher.dismiss(a)
+	defer a.release()
 	if queued != nil {
 		start := g.now()
 		err := r.await(queued, 0)
@@ -118,6 +114,21 @@ func (r *request) placeAndRelay(a *attempt) (*failure, error) {
 	failed := a.relay()
 	r.endAttemptTrace(failed)
 	return failed, nil
+}
+
+// release gives a's place on its replica, or in the queue, to others. It may be called again.
+func (a *attempt) release() {
+	if a.released {
+		return
+	}
+	r := a.request
+	record := a.timer.Finish(r.gateway.now(), r.outcome, a.usage)
+	if r.route.is(light) {
+		record.Outcome = timing.Cancelled // so that it says nothing of the engine's speed or health
+	} else if r.outcome == timing.Failed && errors.Is(r.abortCause(), errLeft) {
+		record.Outcome = timing.Cancelled
+	}
+	r.gateway.dispatcher.release(a, record)
 }
 
 // relay sends the request and passes the reply on. It returns nil if the client needs nothing more.

@@ -37,7 +37,7 @@ type dispatcher struct {
 var errNotReached = errors.New("no replica has been reached yet")
 
 // submit places a, or queues it and returns a channel that closes once it is placed or refused.
-// Unless it returns an error, finish must follow.
+// Unless it returns an error, release and dismiss must follow.
 func (d *dispatcher) submit(a *attempt, q routing.Request) (queued <-chan struct{}, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -131,24 +131,33 @@ func (d *dispatcher) progress(now time.Duration, a *attempt, events int) {
 	d.cluster.Progress(a.shared, events)
 }
 
-// finish releases all that submit reserved.
-func (d *dispatcher) finish(a *attempt, record timing.Record) {
+// release ends a's reservation.
+func (d *dispatcher) release(a *attempt, record timing.Record) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.now()
+	a.released = true
 	d.router.Finish(now, a.ticket, record)
 	if p := a.replica; p == nil {
 		delete(d.waiting, a.ticket)
 	} else {
 		d.cluster.Ended(a.shared, &record)
-		last := len(p.attempts) - 1
-		p.attempts[a.slot], p.attempts[last].slot = p.attempts[last], a.slot
-		p.attempts = slices.Delete(p.attempts, last, last+1)
-		if record.Outcome == timing.OK {
+		if record.Outcome == timing.OK || record.Outcome == timing.Cancelled && record.Events > 0 {
 			p.tracker.Answered(now)
 		}
 	}
 	d.dispatch(now)
+}
+
+// dismiss follows release, once the replica's reply has ended and a needs no more watching.
+func (d *dispatcher) dismiss(a *attempt) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p := a.replica; p != nil {
+		last := len(p.attempts) - 1
+		p.attempts[a.slot], p.attempts[last].slot = p.attempts[last], a.slot
+		p.attempts = slices.Delete(p.attempts, last, last+1)
+	}
 }
 
 // close ends every request that is left, and refuses new ones.

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"bufio"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -103,6 +104,27 @@ func TestTokenRateChargesWhatWasUsed(t *testing.T) {
 			between(g, "tokens charged", 599-left, c.tokens-1, c.tokens+1)
 		})
 	})
+}
+
+func TestAFailureCostsNoTokens(t *testing.T) {
+	run(t, rated, replicas{{Script: func(c *vllm.Call) { c.Error(500, "broken") }}}, func(g *rig) {
+		for range 3 {
+			g.expect(chat(g.text(400), 1).key("k"), http.StatusInternalServerError)
+		}
+	})
+}
+
+func TestAPlaceIsFreeOnceTheClientHasItsAnswer(t *testing.T) {
+	slowToClose := vllm.Config{Script: func(c *vllm.Call) { c.Answer(); c.Sleep(20 * ms) }}
+	for _, limit := range []string{"tenants: [{name: a, keys: [k], max_concurrency: 1}]", "limits: {replica_concurrency: 1, queue: 0}"} {
+		run(t, limit, replicas{slowToClose}, func(g *rig) {
+			for range 3 {
+				conn := g.connect(strings.Replace(chat("hello", 2).wire("HTTP/1.1"), "\r\n", "\r\nX-Api-Key: k\r\n", 1))
+				defer conn.Close()
+				same(g, "the status", receive(bufio.NewReader(conn)).status, http.StatusOK)
+			}
+		})
+	}
 }
 
 func TestIsolatedCacheIsSharedWithNoOne(t *testing.T) {

@@ -47,11 +47,12 @@ func (r *request) passOn(f *failure) {
 		r.outcome = timing.Failed // the engine aborted it, or the body is an error
 	}
 	if f.of.streaming {
+		r.leaveTenant()
 		_ = r.client.Stream(f.of.head, r.route.lastEvent(f.body), true)
 		return
 	}
 	r.usage = sse.Parse(f.body).Usage
-	_ = r.client.Reply(f.of.head, f.body)
+	_ = r.reply(f.of.head, f.body)
 }
 
 // lostWith explains a failure that could not be made good. It names no address, as a network error would.

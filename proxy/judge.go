@@ -10,7 +10,7 @@ import (
 func (a *attempt) judgeError(status int, message []byte) reason {
 	switch {
 	case status == http.StatusTooManyRequests,
-		status == http.StatusServiceUnavailable && mentions(message, "busy", "backlog", "queue is full", "queue full", "queued", "overloaded", "too many requests"):
+		status == http.StatusServiceUnavailable && mentions(message, "busy", "backlog", "queue is full", "queue full", "queued", "overload", "too many requests", "concurren"):
 		return busy
 	case status >= http.StatusInternalServerError:
 		return replicaError

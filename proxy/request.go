@@ -110,12 +110,19 @@ func (r *request) demand(salted bool) routing.Request {
 func (r *request) refuse(e *refusal) {
 	if r.outcome, r.reason = e.outcome(), e.reason; r.client.Begun() {
 		r.outcome = timing.Failed
+		r.leaveTenant()
 		_ = r.client.Stream(http1.Head{}, e.event(r.route), true)
 		return
 	}
 	head := r.ownHead(e.status)
 	head.Lines = append(head.Lines, e.header...)
-	_ = r.client.Reply(head, e.body(r.route))
+	_ = r.reply(head, e.body(r.route))
+}
+
+// reply sends a whole reply. The tenant's place is free by then, since its client may send the next request at once.
+func (r *request) reply(head http1.Head, body []byte) error {
+	r.leaveTenant()
+	return r.client.Reply(head, body)
 }
 
 // end runs once for every request, whatever became of it.

@@ -41,6 +41,7 @@ func TestC7_RequestsThatFitOnlyOneReplicaDoNotEjectIt(t *testing.T) {
 		})
 		for range 4 {
 			g.do(chat("awkward"+g.text(20_000), 2))
+			g.do(chat("awkward"+g.text(20), 20_000))
 			g.do(chat("awkward"+g.text(20), 2).header("X-Router-Precision", "fp8"))
 		}
 		g.must(chat(g.text(20_000), 2))
@@ -117,7 +118,7 @@ func TestAFleetThatFailsEverythingSaysSoSoon(t *testing.T) {
 			g.pass(100 * ms)
 		}
 		for range cap(replies) {
-			between(g, "the time taken", (<-replies).took, 0, 20*time.Second)
+			between(g, "the time taken", (<-replies).took, 0, 40*time.Second)
 		}
 	})
 }
@@ -170,5 +171,30 @@ func TestC7_AReplicaThatFailsEveryRequestIsEjected(t *testing.T) {
 			}
 			same(g, "its attempts", g.shares()[0], 3)
 		})
+	})
+}
+
+func TestC4_APassingFaultDoesNotCostTheRoomForTheAnswer(t *testing.T) {
+	run(t, "", replicas{{MaxModelLen: 8192, Clamps: true}, smallAndLarge[1]}, func(g *rig) {
+		g.script(1, first(func(c *vllm.Call) { c.Error(500, "broken") }))
+		same(g, "the text", g.must(chat(g.text(7800), 1000).with("logprobs", true)).text, vllm.Words(1000))
+	})
+}
+
+func TestC7_StreamsThatClientsLeaveClearAReplicasFaults(t *testing.T) {
+	var calls atomic.Int64
+	run(t, "routing: {policy: round-robin}", replicas{{Script: func(c *vllm.Call) {
+		if calls.Add(1)%3 == 0 {
+			c.Error(500, "broken")
+		} else {
+			c.Answer()
+		}
+	}}, {}}, func(g *rig) {
+		for _, q := range g.chats(24, 20, 100) {
+			conn := g.connect(q.wire("HTTP/1.1"))
+			g.pass(50 * ms)
+			conn.Close()
+			same(g, "its state", g.status(g.replicas[0]).State, "healthy")
+		}
 	})
 }

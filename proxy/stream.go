@@ -55,7 +55,6 @@ func (a *attempt) batch(produce func() error) error {
 	r := a.request
 	scratch := buffers.Borrow()
 	defer scratch.Return()
-	before := a.timer.Events()
 	a.now, a.heard, a.out = r.gateway.now(), false, scratch[:0]
 	a.out = append(a.out, a.comments...)
 	err := produce()
@@ -66,6 +65,11 @@ func (a *attempt) batch(produce func() error) error {
 	}
 
 	since := a.waitingSince.Swap(notWaiting)
+	if a.done { // before the client knows, since it may send its next request at once
+		a.noteEvents()
+		a.release()
+		r.leaveTenant()
+	}
 	if len(out) > 0 || a.done {
 		if r.client.Stream(a.head, out, a.done) != nil {
 			r.abort(errLeft)
@@ -74,12 +78,7 @@ func (a *attempt) batch(produce func() error) error {
 		}
 		a.head.Lines = nil
 	}
-	events := a.timer.Events()
-	if a.events.Store(int64(events)); before == 0 && events > 0 {
-		r.gateway.dispatcher.started(a)
-		r.traceFirstToken(a.now)
-		a.succeeded(false)
-	}
+	a.noteEvents()
 	if a.heard {
 		since = int64(r.gateway.now()) // not a.now: the client may have been slow
 	}
@@ -87,6 +86,16 @@ func (a *attempt) batch(produce func() error) error {
 		a.finished()
 	}
 	return err
+}
+
+// noteEvents shows the watchdog how far a has got, and reports its first output at once.
+func (a *attempt) noteEvents() {
+	events := a.timer.Events()
+	if before := a.events.Swap(int64(events)); before == 0 && events > 0 {
+		a.request.gateway.dispatcher.started(a)
+		a.request.traceFirstToken(a.now)
+		a.succeeded(false)
+	}
 }
 
 // take handles one event from the replica.

@@ -123,12 +123,13 @@ func (t *tenant) charge(now time.Duration, tokens float64) {
 	t.updated = now
 }
 
-// leaveTenant replaces the reservation with what was used.
+// leaveTenant replaces the reservation with what was used. It may be called again.
 func (r *request) leaveTenant() {
 	if !r.counted {
 		return
 	}
 	t := r.tenant
+	r.counted = false
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var more float64
@@ -149,7 +150,8 @@ func (r *request) usedTokens() float64 {
 	switch {
 	case r.usage.Exact:
 		return float64(r.usage.PromptTokens + r.usage.OutputTokens)
-	case r.last == nil, r.route.is(light), r.outcome == timing.ClientError, r.outcome == timing.Rejected:
+	case r.last == nil, r.route.is(light), r.outcome == timing.ClientError, r.outcome == timing.Rejected,
+		r.outcome == timing.Failed && r.timer.Events() == 0:
 		return 0
 	case r.outcome == timing.OK && !r.body.Stream:
 		// No usage will come: the route reports none, or the response runs on in the background.

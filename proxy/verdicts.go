@@ -154,10 +154,10 @@ func (d *dispatcher) blame(a *attempt, f *failure) {
 	d.review(now)
 }
 
-// hasRival reports whether another replica has the model, the precision and room for a's prompt.
+// hasRival reports whether another replica has the model, the precision and the limit to accept a's request.
 func (d *dispatcher) hasRival(a *attempt) bool {
 	r := a.request
-	need := min(a.placement.MaxLen, max(a.placement.PromptTokens, r.longerThan+1))
+	need := min(a.placement.MaxLen, max(a.placement.PromptTokens, r.body.MaxTokens, r.longerThan+1))
 	suits := func(m fleet.Model) bool { return m.ID == a.model && (m.MaxModelLen == 0 || m.MaxModelLen >= need) }
 	return slices.ContainsFunc(d.replicas, func(p *replica) bool {
 		locked := p.report.Listing == fleet.Locked

@@ -1,6 +1,8 @@
 package routing
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -57,7 +59,7 @@ func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
 		return narrow(offers, func(o *offer) bool { return o.maxLen == 0 || float64(o.maxLen) >= need })
 	}
 	if len(q.Avoid) > 0 { // a margin, or room for all the output, is not worth a replica that has failed
-		offers = narrow(fitting(offers, t.prompt), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
+		offers = narrow(fitting(offers, t.contextLikely()), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
 	}
 	offers = fitting(offers, t.contextNeeded())
 	if q.Prefer != "" {
@@ -82,6 +84,12 @@ func (t *Ticket) contextNeeded() float64 {
 		return prompt + float64(t.request.MaxTokens)
 	}
 	return prompt + 4*t.output
+}
+
+// contextLikely has no margin, and room for a long answer but not the longest. An engine refuses a max_tokens above its limit.
+func (t *Ticket) contextLikely() float64 {
+	limit := float64(t.request.MaxTokens)
+	return max(limit, t.prompt+min(4*t.output, cmp.Or(limit, math.Inf(1))))
 }
 
 // available drops the replicas that are at their limit, and newcomers that have their share for now.

@@ -83,7 +83,7 @@ func (t *Tracker) Delivered(at time.Duration) {
 // LastOutput is the latest such time.
 func (t *Tracker) LastOutput() time.Duration { return t.lastOutput }
 
-// Answered notes a request that got its whole answer. A beginning proves little: a replica may break every stream.
+// Answered notes a request that got all that its client waited for. A beginning proves little: a replica may break every stream.
 func (t *Tracker) Answered(now time.Duration) {
 	t.Delivered(now)
 	if t.faults = 0; now > t.ejectedUntil+longestEjection {
