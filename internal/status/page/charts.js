@@ -30,7 +30,7 @@ function trace(values, x, y) {
 
 // latencyChart draws each pool's p95 and median of "ttft" or "tpot". The objective shows once it is near.
 export function latencyChart(width, history, kind, objective) {
-  const valuesOf = (pool, quantile) => pool.steps.map(step => step[`${kind}_${quantile}_ms`]);
+  const valuesOf = (pool, quantile) => pool.steps.map(step => step[`${quantile}_${kind}_ms`]);
   const pools = history.pools.filter(pool => valuesOf(pool, "p95").some(value => value != null));
   if (pools.length === 0) return nothing();
   const peak = Math.max(...pools.flatMap(pool => valuesOf(pool, "p95")));
@@ -47,7 +47,7 @@ export function latencyChart(width, history, kind, objective) {
   }
   const span = x(1) - x(0);
   for (let i = 0; i < steps; i++) {
-    const readings = pools.map(({ name, steps }) => `${name}: p95 ${latency(steps[i][`${kind}_p95_ms`])}, median ${latency(steps[i][`${kind}_p50_ms`])}`);
+    const readings = pools.map(({ name, steps }) => `${name}: p95 ${latency(steps[i][`p95_${kind}_ms`])}, median ${latency(steps[i][`p50_${kind}_ms`])}`);
     chart.append(svg("rect", { x: x(i) - span / 2, y: TOP, width: span, height: BOTTOM - TOP, class: "probe" }, svg("title", {}, [timeOf(i), ...readings].join("\n"))));
   }
   return [chart, legend(pools)];
