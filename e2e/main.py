@@ -20,7 +20,7 @@ CHECKS = ["pace", "mt-bench", "kills", "pools", "conformance"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="e2e/run.sh", description=__doc__)
-    parser.add_argument("--full", action="store_true", help="all 80 questions and 10 kills, in place of 8 and 1")
+    parser.add_argument("--full", action="store_true", help="80 questions, longer answers and 10 kills, not 8 and 1")
     parser.add_argument("--only", action="append", choices=CHECKS, help="run this check; repeatable")
     args = parser.parse_args()
     chosen = args.only or CHECKS
@@ -37,7 +37,7 @@ def main() -> None:
         flags = [f"--max-model-len={pools.SMALL}", *conformance.CHAT_FLAGS]
         twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "kills"} & set(chosen) else 1)]
         if "mt-bench" in chosen:
-            mt_bench.check(lab, twins, questions=80 if args.full else 8)
+            mt_bench.check(lab, twins, questions=80 if args.full else 8, output_tokens=256 if args.full else 128)
         if "kills" in chosen:
             kills.check(lab, twins, kills=10 if args.full else 1)
         survivor = next(twin for twin in twins if twin.process.returncode is None)

@@ -17,7 +17,7 @@ COUNTERS = {
 BLOCK_TOKENS = 128  # on a CPU; a shorter prefix cannot hit
 
 
-def check(lab: Lab, replicas: Sequence[Server], questions: int) -> None:
+def check(lab: Lab, replicas: Sequence[Server], questions: int, output_tokens: int) -> None:
     def counters() -> dict[str, int]:
         return {key: round(sum(metric(r.url, name) for r in replicas)) for key, name in COUNTERS.items()}
 
@@ -25,7 +25,8 @@ def check(lab: Lab, replicas: Sequence[Server], questions: int) -> None:
     with lab.gateway(replicas) as gateway:
         before = counters()
         flags = ["--dataset=mt-bench", "--turns=2", f"--num-prompts={questions}", "--max-concurrency=8"]
-        flags += ["--temperature=0", "--save-detailed", f"--result-json={path}", f"--url={gateway.url}"]
+        flags += [f"--output-len={output_tokens}", "--temperature=0"]
+        flags += ["--save-detailed", f"--result-json={path}", f"--url={gateway.url}"]
         require(subprocess.run([lab.router, "replay", *flags], check=False).returncode == 0, "the replay failed")
         time.sleep(1)  # vLLM counts a request just after its last event
         counted = {key: total - before[key] for key, total in counters().items()}

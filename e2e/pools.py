@@ -1,10 +1,8 @@
 """A small BF16 replica beside a larger FP8 one: what does not fit the first is answered by the second."""
 
-from pathlib import Path
-
 import openai
 
-from servers import SERVED_NAME, Gateway, Lab, Server, metric, require
+from servers import HAS_AVX512, SERVED_NAME, Gateway, Lab, Server, metric, require
 
 SMALL, LARGE = 2048, 8192
 MAX_TOKENS = 40
@@ -30,8 +28,8 @@ def ask(gateway: Gateway, digits: int) -> str:
 
 def check(lab: Lab, small: Server, slot: int) -> None:
     dtype, pool = "fp8", "fp8"
-    if "avx512" not in Path("/proc/cpuinfo").read_text():
-        print("This CPU lacks AVX-512, which an FP8 cache needs, so the larger replica is BF16 too.")
+    if not HAS_AVX512:
+        print("This CPU lacks AVX-512, which an FP8 cache needs, so both replicas are in the bf16 pool.")
         dtype, pool = "auto", "bf16"
     large = lab.vllm(slot, f"--max-model-len={LARGE}", f"--kv-cache-dtype={dtype}")
     with lab.gateway([small, large]) as gateway:

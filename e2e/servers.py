@@ -16,6 +16,8 @@ from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SERVED_NAME = "smol"
+HAS_AVX512 = "avx512" in Path("/proc/cpuinfo").read_text()
+DTYPE = "bfloat16" if HAS_AVX512 else "float32"  # without it, BF16 prefills several times slower
 
 
 def require(condition: bool, complaint: str) -> None:
@@ -117,7 +119,7 @@ class Lab:
         }
         command: list[str | Path] = [Path(sys.executable).with_name("vllm"), "serve", model]
         command += ["--served-model-name", name, "--host", "127.0.0.1", "--port", address.split(":")[1]]
-        command += ["--dtype", "bfloat16", "--enforce-eager", "--enable-prompt-tokens-details", *flags]
+        command += ["--dtype", DTYPE, "--enforce-eager", "--enable-prompt-tokens-details", *flags]
         return self.start(command, address, env)
 
     @contextlib.contextmanager
