@@ -24,7 +24,7 @@ var includeUsage = []byte(`{"include_usage":true}`)
 func (r *Request) AskUsage() (Edit, bool) {
 	options := r.Value(streamOptions)
 	switch {
-	case !r.Stream || r.Format > Completion || options != nil && (options[0] != '{' || boolean(memberOf(options, "include_usage"))):
+	case !r.Stream || !r.Format.HasChoices() || options != nil && (options[0] != '{' || boolean(memberOf(options, "include_usage"))):
 		return Edit{}, false
 	case options == nil:
 		return Set(streamOptions, includeUsage), true
@@ -55,13 +55,14 @@ func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
 	}
 	from, removed := 0, 0
 	replace := func(start, end int, with []byte) {
-		if pieces, from = append(pieces, r.body[from:start]), end; with != nil {
+		pieces, from = append(pieces, r.body[from:start]), end
+		if with != nil {
 			pieces = append(pieces, with)
 		}
 	}
 	for i := range r.members {
 		m := &r.members[i]
-		if m.field >= priority && m.field < firstStateful {
+		if m.role == privileged {
 			start, end := r.removal(m, int(m.index) == removed)
 			replace(start, end, nil)
 			removed++
@@ -76,7 +77,7 @@ func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
 	var added []byte
 	for i, e := range edits {
 		if r.last(e.field) == nil && lastEdit(edits, e.field) == &edits[i] {
-			added = append(append(append(append(slices.Grow(added, 64), `,"`...), keys[e.field]...), `":`...), e.value...)
+			added = append(append(append(append(slices.Grow(added, 64), `,"`...), e.field...), `":`...), e.value...)
 		}
 	}
 	if removed == r.total {

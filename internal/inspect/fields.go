@@ -1,89 +1,90 @@
 package inspect
 
-// Field is a top-level key that the gateway reads or edits.
-type Field uint8
+// Field is a top-level key that the gateway reads or edits. Each must have a role in knownFields.
+type Field string
 
 // The fields that other packages name.
 const (
-	Model Field = iota
-	Messages
-	PromptText
-	Stream
-	MaxTokens
-	CacheSalt
-	PreviousResponse
-	RequestID
-
-	input
-	engineArguments
-	maxOutputTokens
-	streamOptions
-	maxCompletionTokens
-	minTokens
-	choices
-	stop
-	includeStop
-	continueFinalMessage
-	addGenerationPrompt
-	toolChoice
-	responseFormat
-
-	// These are text that goes before the messages, or beside them.
-	tools
-	documents
-	system
-	instructions
-	query
-	queries
-	texts
-	inputs
-	items
-	firstData
-	secondData
-	firstText
-	secondText
-
-	// These shape the rendered prompt.
-	chatTemplate
-	chatTemplateArguments
-	reasoningEffort
-	addSpecialTokens
-
-	// These speak to the engine, not the model: a client must not set them.
-	priority
-	kvTransfer
-	ecTransfer
-
-	// From here on, each makes an answer depend on more than its text so far, so that it cannot be resumed.
-	firstStateful
+	Model            Field = "model"
+	Messages         Field = "messages"
+	PromptText       Field = "prompt"
+	Stream           Field = "stream"
+	MaxTokens        Field = "max_tokens"
+	CacheSalt        Field = "cache_salt"
+	PreviousResponse Field = "previous_response_id"
+	RequestID        Field = "request_id"
 )
 
-var keys = [...]string{
-	Model: "model", Messages: "messages", PromptText: "prompt", Stream: "stream", MaxTokens: "max_tokens", CacheSalt: "cache_salt",
-	streamOptions: "stream_options", maxCompletionTokens: "max_completion_tokens", minTokens: "min_tokens", choices: "n",
-	stop: "stop", includeStop: "include_stop_str_in_output",
-	continueFinalMessage: "continue_final_message", addGenerationPrompt: "add_generation_prompt",
-	toolChoice: "tool_choice", responseFormat: "response_format",
-	tools: "tools", documents: "documents", chatTemplate: "chat_template", chatTemplateArguments: "chat_template_kwargs",
-	reasoningEffort: "reasoning_effort", addSpecialTokens: "add_special_tokens",
-	PreviousResponse: "previous_response_id", RequestID: "request_id", input: "input", engineArguments: "vllm_xargs", maxOutputTokens: "max_output_tokens",
-	system: "system", instructions: "instructions", query: "query", queries: "queries", texts: "texts", firstText: "text_1", secondText: "text_2",
-	inputs: "inputs", items: "items", firstData: "data_1", secondData: "data_2",
-	priority: "priority", kvTransfer: "kv_transfer_params", ecTransfer: "ec_transfer_params",
-	firstStateful: "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
-	"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",
-	"return_prompt_text", "truncate_prompt_tokens", "prompt_embeds",
+const (
+	input                 Field = "input"
+	engineArguments       Field = "vllm_xargs"
+	maxOutputTokens       Field = "max_output_tokens"
+	streamOptions         Field = "stream_options"
+	maxCompletionTokens   Field = "max_completion_tokens"
+	minTokens             Field = "min_tokens"
+	choices               Field = "n"
+	stop                  Field = "stop"
+	includeStop           Field = "include_stop_str_in_output"
+	continueFinalMessage  Field = "continue_final_message"
+	addGenerationPrompt   Field = "add_generation_prompt"
+	toolChoice            Field = "tool_choice"
+	responseFormat        Field = "response_format"
+	tools                 Field = "tools"
+	chatTemplate          Field = "chat_template"
+	chatTemplateArguments Field = "chat_template_kwargs"
+	reasoningEffort       Field = "reasoning_effort"
+	addSpecialTokens      Field = "add_special_tokens"
+	kvTransfer            Field = "kv_transfer_params"
+	ecTransfer            Field = "ec_transfer_params"
+)
+
+// role says how the gateway treats a field.
+type role uint8
+
+const (
+	// A setting counts in the request's fingerprint, as every unknown key does.
+	// A field that the gateway newly reads must be one, or fingerprints would differ between releases.
+	setting role = iota
+	// A stateful field is a setting that makes an answer depend on more than its text so far, so that it cannot be resumed.
+	stateful
+	// A basic field is no setting: it is hashed with the prompt, or not at all.
+	basic
+	// A privileged field speaks to the engine and not the model, so it is removed from what a client sends.
+	privileged
+)
+
+// leadingText lists the fields whose text goes before the messages, or beside them, in the order in which they are hashed.
+var leadingText = []Field{
+	tools, "documents", "system", "instructions", "query", "queries", "texts", "inputs", "items", "data_1", "data_2", "text_1", "text_2",
 }
 
-var fields = func() map[string]Field {
-	byKey := make(map[string]Field, len(keys))
-	for field, key := range keys {
-		byKey[key] = Field(field)
+// templateSettings lists the fields that shape the rendered prompt, in the order in which they are hashed.
+// The tags tell equal values of two fields apart, and are part of the hashes that gateways share.
+var templateSettings = []struct {
+	field Field
+	tag   uint64
+}{{chatTemplate, 34}, {chatTemplateArguments, 35}, {reasoningEffort, 36}, {addSpecialTokens, 37}}
+
+type knownField struct {
+	field Field
+	role  role
+}
+
+var knownFields = func() map[string]knownField {
+	byKey := map[string]knownField{}
+	add := func(r role, fields ...Field) {
+		for _, field := range fields {
+			byKey[string(field)] = knownField{field, r}
+		}
 	}
+	add(setting, choices, toolChoice, responseFormat, engineArguments)
+	add(stateful, "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
+		"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",
+		"return_prompt_text", "truncate_prompt_tokens", "prompt_embeds")
+	add(basic, Model, Messages, PromptText, input, Stream, streamOptions, CacheSalt, PreviousResponse, RequestID,
+		MaxTokens, maxCompletionTokens, maxOutputTokens, minTokens, stop, includeStop, continueFinalMessage, addGenerationPrompt,
+		chatTemplate, chatTemplateArguments, reasoningEffort, addSpecialTokens)
+	add(basic, leadingText...)
+	add(privileged, "priority", kvTransfer, ecTransfer)
 	return byKey
 }()
-
-func fieldOf(key []byte) (Field, bool) {
-	field, known := fields[string(key)]
-	return field, known
-}

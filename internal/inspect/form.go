@@ -27,7 +27,8 @@ const (
 func ParseForm(body []byte, contentType string) (Request, error) {
 	r := Request{Format: Form, body: body, Sequences: 1, Prompt: Prompt{Media: 1}}
 	kind, parameters, err := mime.ParseMediaType(contentType)
-	if r.boundary = parameters["boundary"]; err != nil || kind != "multipart/form-data" || r.boundary == "" {
+	r.boundary = parameters["boundary"]
+	if err != nil || kind != "multipart/form-data" || r.boundary == "" {
 		return r, errors.New("this route takes multipart/form-data, with a boundary in Content-Type")
 	}
 	if !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii", "iso-8859-1"}, strings.ToLower(parameters["charset"])) {
@@ -49,8 +50,8 @@ func (r *Request) readPart(part *multipart.Part) error {
 		_, _ = io.Copy(hash, part) // if it is cut short, so is the form
 		r.Conversation = hash.Sum64()
 	}
-	field, known := fieldOf([]byte(part.FormName()))
-	if !known {
+	field := Field(part.FormName())
+	if field != Model && field != Stream && field != engineArguments {
 		return nil
 	}
 	value, _ := io.ReadAll(io.LimitReader(part, maxFormValue))
@@ -97,7 +98,7 @@ func (r *Request) formWith(model string) []byte {
 	}
 	_ = r.eachPart(func(part *multipart.Part) error { // it has been read before, and a buffer does not fail
 		w, err := form.CreatePart(part.Header)
-		if err == nil && part.FormName() == keys[Model] {
+		if err == nil && part.FormName() == string(Model) {
 			_, err = io.WriteString(w, model)
 		} else if err == nil {
 			_, err = io.Copy(w, part)

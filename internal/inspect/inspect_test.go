@@ -172,7 +172,7 @@ func FuzzSplice(f *testing.F) {
 				t.Fatalf("%s is continued as invalid JSON", body)
 			}
 			want["model"] = []byte(`"m"`)
-			maps.DeleteFunc(want, func(key string, _ json.RawMessage) bool { return slices.Contains(keys[priority:firstStateful], key) })
+			maps.DeleteFunc(want, func(key string, _ json.RawMessage) bool { return knownFields[key].role == privileged })
 			out := spliced(&r, Set(Model, []byte(`"first"`)), Set(Model, want["model"]))
 			if json.Unmarshal([]byte(out), &got) != nil || !maps.EqualFunc(got, want, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) }) {
 				t.Fatalf("%s became %s", body, out)

@@ -15,11 +15,12 @@ import (
 const (
 	blockBytes = 512
 
-	// The seed is fixed, so that independent routers hash a prompt alike.
+	// The seed is fixed, because gateways share these hashes, even across releases.
 	seed = 0x6b76726f75746572
 )
 
-// piece is a block on its own. Chaining has to wait, since the tools may follow the messages.
+// piece is the hash of one block's own text. Pieces are chained at the end, because the tools come first in the prompt
+// but may come last in the body.
 type piece struct {
 	hash uint64
 	size int
@@ -91,7 +92,8 @@ func (p *promptReader) readMessages() {
 		}
 		p.pieces[first].hash = mix(p.pieces[first].hash, carried.hash)
 		p.pieces[len(p.pieces)-1].size += carried.size
-		if carried = (piece{}); p.user && p.opening == 0 {
+		carried = piece{}
+		if p.user && p.opening == 0 {
 			p.opening = len(p.pieces)
 		}
 	}
@@ -115,7 +117,8 @@ func (p *promptReader) readMessage() (rest piece) {
 			}
 		case s.Peek() != jsonscan.Null:
 			if value := s.Skip(); !unset(value) {
-				if rest.hash += mix(xxh3.Hash(key), xxh3.Hash(value)); string(key) != "role" {
+				rest.hash += mix(xxh3.Hash(key), xxh3.Hash(value))
+				if string(key) != "role" {
 					rest.size += len(value)
 				} else {
 					p.user = string(value) == `"user"`
@@ -176,7 +179,8 @@ func (p *promptReader) readPrompts() {
 // readPrompt reads one prompt and returns the number of its token ids, if it has any.
 func (p *promptReader) readPrompt() (tokens int) {
 	s := &p.scanner
-	if p.prompts++; s.Peek() == jsonscan.String {
+	p.prompts++
+	if s.Peek() == jsonscan.String {
 		p.addString()
 		p.textEnd = s.Offset() - 1
 		return 0
@@ -187,7 +191,8 @@ func (p *promptReader) readPrompt() (tokens int) {
 		for _, digit := range s.Skip() {
 			id = 10*id + uint32(digit-'0')
 		}
-		if p.scratch = binary.LittleEndian.AppendUint32(p.scratch, id); len(p.scratch) == blockBytes {
+		p.scratch = binary.LittleEndian.AppendUint32(p.scratch, id)
+		if len(p.scratch) == blockBytes {
 			p.add(p.scratch)
 			p.scratch = p.scratch[:0]
 		}
@@ -197,17 +202,17 @@ func (p *promptReader) readPrompt() (tokens int) {
 	return tokens
 }
 
-// finish chains the pieces, after all else that shapes the rendered prompt.
+// finish chains the hashes into blocks: first the template settings, then the leading text, then the messages.
 func (p *promptReader) finish(r *Request) Prompt {
 	chain := uint64(seed)
-	for _, field := range [...]Field{chatTemplate, chatTemplateArguments, reasoningEffort, addSpecialTokens} {
-		if value := r.Value(field); value != nil {
-			chain = mix(chain+uint64(field), xxh3.Hash(value))
+	for _, s := range templateSettings {
+		if value := r.Value(s.field); value != nil {
+			chain = mix(chain+s.tag, xxh3.Hash(value))
 		}
 	}
 	body := len(p.pieces)
-	for field := tools; field <= secondText && r.Format != Opaque; field++ {
-		if value := r.Value(field); !unset(value) {
+	for _, field := range leadingText {
+		if value := r.Value(field); r.Format != Opaque && !unset(value) {
 			p.add(value)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -18,7 +17,7 @@ import (
 // Format is the shape of a body.
 type Format uint8
 
-// The formats.
+// The formats. Their order means nothing.
 const (
 	Chat Format = iota
 	Completion
@@ -27,15 +26,18 @@ const (
 	Pooling // embeddings, scores and the like: a prompt and no answer
 	Opaque  // JSON of which only the model matters
 	Form    // multipart; see ParseForm
-	Empty
+	Empty   // no body
 )
+
+// HasChoices reports whether the answer is a list of choices, as in OpenAI's chat and text completions.
+func (f Format) HasChoices() bool { return f == Chat || f == Completion }
 
 // MaxBody is the largest body that can be read.
 const MaxBody = math.MaxInt32
 
 const (
 	defaultCompletionTokens = 16
-	maxKnownMembers         = 256 // more means that keys are repeated beyond reason
+	maxKnownMembers         = 256 // a body can only have more by repeating its keys
 )
 
 var errNotObject = errors.New("the body must be a JSON object")
@@ -65,12 +67,12 @@ type Prompt struct {
 	Messages int
 	Media    int
 
-	Conversation uint64 // the same for every turn of one: a hash up to its first user message
+	Conversation uint64 // a hash up to the first user message, which every turn of a conversation shares
 }
 
 // member locates a top-level member of the body.
 type member struct {
-	field             Field
+	knownField
 	index             int32
 	start, value, end int32
 }
@@ -89,9 +91,10 @@ func Parse(body []byte, format Format) (Request, error) {
 		return r, errNotObject
 	}
 	for key := range s.Members {
-		field, known := fieldOf(key)
-		m := member{field: field, index: int32(r.total), start: int32(s.KeyOffset()), value: int32(s.Offset())}
-		switch r.total++; {
+		found, known := knownFields[string(key)]
+		m := member{knownField: found, index: int32(r.total), start: int32(s.KeyOffset()), value: int32(s.Offset())}
+		r.total++
+		switch field := m.field; {
 		case !known:
 			r.noteSetting(key, s.Skip())
 			continue
@@ -102,7 +105,7 @@ func Parse(body []byte, format Format) (Request, error) {
 			p.readMessages()
 		case field == PromptText && format == Completion, field == input && (format == Responses || format == Pooling):
 			p.readPrompts()
-		case field >= firstStateful || field == responseFormat || field == toolChoice || field == choices || field == engineArguments:
+		case m.role == setting || m.role == stateful:
 			r.noteSetting(key, s.Skip())
 		default:
 			s.Skip()
@@ -122,11 +125,11 @@ func Parse(body []byte, format Format) (Request, error) {
 	return r, checkEngineArguments(r.Value(engineArguments))
 }
 
-// checkEngineArguments closes a back door: vLLM hands the members of vllm_xargs to the engine as if they were its own settings.
+// checkEngineArguments refuses privileged fields inside vllm_xargs, because vLLM hands its members to the engine as settings.
 func checkEngineArguments(arguments []byte) error {
 	for _, field := range [...]Field{kvTransfer, ecTransfer} {
-		if memberOf(arguments, keys[field]) != nil {
-			return errors.New("vllm_xargs must not hold " + keys[field])
+		if memberOf(arguments, string(field)) != nil {
+			return errors.New("vllm_xargs must not hold " + string(field))
 		}
 	}
 	return nil
@@ -152,7 +155,7 @@ func (r *Request) readSettings(prompts int) {
 	}
 }
 
-// BadLimit reports whether the answer's bound is given, and is no count from 1.
+// BadLimit reports whether the request limits its answer with something other than a positive whole number.
 func (r *Request) BadLimit() bool { return r.MaxTokens == 0 && r.Value(r.limitField()) != nil }
 
 // limitField is the member that bounds the answer.
@@ -178,8 +181,8 @@ func (r *Request) Value(field Field) []byte {
 func (r *Request) Text(field Field) string { return text(r.Value(field)) }
 
 func (r *Request) last(field Field) *member {
-	for i, m := range slices.Backward(r.members) {
-		if m.field == field {
+	for i := len(r.members) - 1; i >= 0; i-- {
+		if r.members[i].field == field {
 			return &r.members[i]
 		}
 	}

@@ -9,12 +9,12 @@ import (
 
 // Obstacle names the field that keeps a half-given answer from being continued, or is empty if none does.
 func (r *Request) Obstacle() string {
-	if r.Format > Completion {
+	if !r.Format.HasChoices() {
 		return "this API"
 	}
 	for _, m := range r.members {
-		if m.field >= firstStateful && !r.asksNothing(m.field) {
-			return keys[m.field]
+		if m.role == stateful && !r.featureIsOff(m.field) {
+			return string(m.field)
 		}
 	}
 	format := r.Value(responseFormat)
@@ -23,22 +23,22 @@ func (r *Request) Obstacle() string {
 	case r.Sequences > 1:
 		return "several choices or prompts"
 	case !unset(r.Value(tools)) && text(r.Value(toolChoice)) != "none":
-		return keys[tools]
+		return string(tools)
 	case format != nil && text(memberOf(format, "type")) != "text":
-		return keys[responseFormat]
+		return string(responseFormat)
 	case r.Format == Completion && r.textEnd == 0:
 		return "a prompt of token ids"
 	case r.Format == Chat && (r.Messages == 0 || continues && r.textEnd == 0):
-		return keys[Messages]
+		return string(Messages)
 	case r.Format == Chat && !continues && r.Value(addGenerationPrompt) != nil && !boolean(r.Value(addGenerationPrompt)):
-		return keys[addGenerationPrompt]
+		return string(addGenerationPrompt)
 	}
 	return ""
 }
 
-// asksNothing reports whether a member has the value that leaves its feature off.
-func (r *Request) asksNothing(field Field) bool {
-	switch value := r.Value(field); keys[field] {
+// featureIsOff reports whether a member has the value that leaves its feature off.
+func (r *Request) featureIsOff(field Field) bool {
+	switch value := r.Value(field); field {
 	case "best_of":
 		return integer(value) <= 1
 	case "echo", "use_beam_search", "return_token_ids", "return_prompt_text":
