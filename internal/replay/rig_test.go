@@ -78,10 +78,11 @@ func scripted(t *testing.T, script func(*call)) (Server, func() []*call) {
 		mu.Unlock()
 		script(c)
 	})
-	listener, server := replaytest.NewPort(t), &http.Server{Handler: routes}
+	network := replaytest.NewNetwork(t)
+	listener, server := network.Listen(replaytest.URL), &http.Server{Handler: routes}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
-	return Server{URL: replaytest.URL, Dial: listener.Dial}, func() []*call {
+	return Server{URL: replaytest.URL, Dial: network.Dial}, func() []*call {
 		mu.Lock()
 		defer mu.Unlock()
 		return slices.Clone(calls)

@@ -2,54 +2,19 @@ package replica
 
 import (
 	"bufio"
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/replicatest"
 	"github.com/kvrouter/kvrouter/internal/sim"
 )
-
-// pipes is a listener in memory.
-type pipes struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func (p *pipes) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1} }
-
-func (p *pipes) Close() error {
-	p.once.Do(func() { close(p.closed) })
-	return nil
-}
-
-func (p *pipes) Accept() (net.Conn, error) {
-	select {
-	case conn := <-p.conns:
-		return conn, nil
-	case <-p.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (p *pipes) dial() (net.Conn, error) {
-	client, server := net.Pipe()
-	select {
-	case p.conns <- server:
-		return client, nil
-	case <-p.closed:
-		return nil, net.ErrClosed
-	}
-}
 
 type rig struct {
 	*Replica
@@ -62,21 +27,18 @@ type rig struct {
 func withReplica(t *testing.T, options Options, test func(*testing.T, *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		var port atomic.Pointer[pipes]
+		var network replicatest.Network
 		profile := sim.Profile{Step: 10, Prefill: 1, KVTokens: 4000, MaxModelLen: 2000}
 		options.Model = sim.Model{Name: "m", BF16: profile, FP8: profile}
-		options.Listen = func(string) (net.Listener, error) {
-			port.Store(&pipes{conns: make(chan net.Conn), closed: make(chan struct{})})
-			return port.Load(), nil
-		}
-		replica, err := Start("", options)
+		options.Listen = func(address string) (net.Listener, error) { return network.Listen(address), nil }
+		replica, err := Start("127.0.0.1:1", options)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer replica.Close()
 		transport := &http.Transport{
 			DisableKeepAlives: true,
-			DialContext:       func(context.Context, string, string) (net.Conn, error) { return port.Load().dial() },
+			DialContext:       network.Dial,
 		}
 		test(t, &rig{Replica: replica, t: t, client: &http.Client{Transport: transport, Timeout: time.Minute}})
 	})
