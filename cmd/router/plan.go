@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/kvrouter/kvrouter/internal/agents"
 	"github.com/kvrouter/kvrouter/internal/dataset"
 	"github.com/kvrouter/kvrouter/internal/plan"
 	"github.com/kvrouter/kvrouter/internal/workload"
@@ -28,6 +30,8 @@ type planFlags struct {
 	profile    profileFlags
 	policies   []string
 	rate       float64
+	agents     []string
+	loads      []float64 // the rate, or each number of agents; none for a search
 	size       bool
 	resultJSON string
 }
@@ -56,11 +60,14 @@ The exit code is 3 if no result meets the objectives.`,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.source.Name, "dataset", "agents", strings.Join(workload.Names(), ", ")+", mooncake, azure, or a trace file")
+	flags.StringVar(&f.source.Name, "dataset", "agents", strings.Join(dataset.WorkloadNames(), ", ")+", mooncake, azure, or a trace file or folder; coding is the default with --agents")
 	flags.StringVar(&f.source.DataDir, "data-dir", "", "folder that holds the published traces (default: $ROUTER_DATA_DIR, or the user's cache)")
 	flags.IntVar(&f.source.Requests, "num-prompts", 0, "requests to take from the data set (default: all)")
 	flags.Uint64Var(&f.source.Seed, "seed", 0, "seed of a generated workload, and of tie-breaks")
 	flags.Float64Var(&f.rate, "request-rate", 0, "mean requests a second (default: search for the highest; with --size, the data set's own)")
+	flags.StringSliceVar(&f.agents, "agents", nil, "run a closed loop of this many agents; a `list` sweeps, and max searches for the most")
+	flags.DurationVar(&f.Duration, "duration", agents.DefaultDuration, "of a closed loop, whose first quarter is not measured")
+	flags.DurationVar(&f.MaxPause, "max-pause", agents.DefaultMaxPause, "cut an agent's longer pauses to this")
 	flags.BoolVar(&f.size, "size", false, "find how many replicas of each precision the rate needs")
 	flags.IntVar(&f.BF16, "bf16", 4, "replicas with a BF16 KV cache")
 	flags.IntVar(&f.FP8, "fp8", 4, "replicas with an FP8 KV cache")
@@ -82,11 +89,28 @@ func (f *planFlags) resolve(given func(flag string) bool) (err error) {
 			f.policies = f.policies[:1]
 		}
 	}
+	if given("agents") && !given("dataset") {
+		f.source.Name = workload.CodingName
+	}
+	if given("request-rate") {
+		f.loads = []float64{f.rate}
+	}
+	for _, word := range f.agents {
+		if n, err := strconv.Atoi(word); err == nil && n >= 1 && n <= agents.MaxAgents {
+			f.loads = append(f.loads, float64(n))
+		} else if word != "max" || len(f.agents) > 1 || f.size {
+			return fmt.Errorf("--agents takes numbers from 1 to %d or, without --size, the word max", agents.MaxAgents)
+		}
+	}
 	_, published := dataset.Lookup(f.source.Name)
 	mixed := f.size || f.BF16 > 0 && f.FP8 > 0
 	switch {
 	case given("request-rate") && (!(f.rate > 0) || math.IsInf(f.rate, 0)):
 		return errors.New("--request-rate must be a number above 0")
+	case given("agents") && given("request-rate"):
+		return errors.New("--agents and --request-rate cannot be used together")
+	case !given("agents") && (given("duration") || given("max-pause")):
+		return errors.New("--duration and --max-pause need --agents")
 	case given("num-prompts") && f.source.Requests < 2:
 		return errors.New("--num-prompts must be at least 2")
 	case f.size && (given("bf16") || given("fp8")):
@@ -113,19 +137,24 @@ func (f *planFlags) resolve(given func(flag string) bool) (err error) {
 }
 
 func (f *planFlags) run(ctx context.Context, out resultOutput, notes io.Writer) error {
-	rows, skipped, err := f.source.Load(ctx, f.BF16+f.FP8)
+	traffic, err := f.source.Traffic(ctx, f.BF16+f.FP8, f.ContextLimit())
 	if _, published := dataset.Lookup(f.source.Name); err != nil && published {
 		return err
 	} else if err != nil {
 		return usageError(err)
 	}
-	if skipped > 0 {
-		fmt.Fprintf(notes, "warning: %d rows have no input or no output, and are left out\n", skipped)
+	if f.agents != nil {
+		err = traffic.Converse(f.ContextLimit())
+	} else if traffic.Rows == nil {
+		err = fmt.Errorf("%s holds agents' conversations: give --agents N, or --agents max", f.source.Name)
 	}
-	if len(rows) < f.source.Requests {
-		fmt.Fprintf(notes, "warning: the data set has only %d requests\n", len(rows))
+	if err != nil {
+		return usageError(err)
 	}
-	f.Rows = rows
+	for _, note := range traffic.Notes {
+		fmt.Fprintln(notes, "warning:", note)
+	}
+	f.Rows, f.Conversations = traffic.Rows, traffic.Conversations
 	if err := f.Validate(); err != nil {
 		return usageError(err)
 	}
@@ -146,14 +175,14 @@ func (f *planFlags) answer(ctx context.Context, notes io.Writer) (*plan.Report, 
 	question := plan.AskCapacity
 	if f.size {
 		question = plan.AskSize
-	} else if f.rate > 0 {
+	} else if f.loads != nil {
 		question = plan.AskCompare
 	}
-	if f.rate == 0 {
-		f.rate = f.OwnRate()
+	if f.loads == nil {
+		f.loads = []float64{f.OwnRate()}
 	}
 	file, isFile := notes.(*os.File)
-	bar := progressbar.NewOptions(len(f.policies), progressbar.OptionSetWriter(notes), progressbar.OptionShowCount(),
+	bar := progressbar.NewOptions(len(f.loads)*len(f.policies), progressbar.OptionSetWriter(notes), progressbar.OptionShowCount(),
 		progressbar.OptionClearOnFinish(), progressbar.OptionSetVisibility(isFile && term.IsTerminal(int(file.Fd()))))
 	defer bar.Close()
 	f.OnRun = func(r plan.Result) {
@@ -161,13 +190,15 @@ func (f *planFlags) answer(ctx context.Context, notes io.Writer) (*plan.Report, 
 	}
 
 	report := plan.NewReport(question, f.source.Name, &f.Scenario)
-	for _, f.Routing.Policy = range f.policies {
-		results, err := f.Answer(ctx, question, f.rate)
-		if err != nil {
-			return nil, err
+	for _, load := range f.loads {
+		for _, f.Routing.Policy = range f.policies {
+			results, err := f.Answer(ctx, question, load)
+			if err != nil {
+				return nil, err
+			}
+			report.Results = append(report.Results, results...)
+			_ = bar.Add(1) // a bar that cannot be drawn is no reason to stop
 		}
-		report.Results = append(report.Results, results...)
-		_ = bar.Add(1) // a bar that cannot be drawn is no reason to stop
 	}
 	return report, nil
 }

@@ -31,7 +31,7 @@ func (f *File) captureBlockSize() int {
 	const sample = 10_000
 	tokens, bytes := 1, 4
 	for rec, err := range f.records() {
-		if err != nil || rec.line > sample {
+		if err != nil || rec.Line > sample {
 			break
 		}
 		input, _ := rec.tokens("input length", inputNames...) // a broken row is reported when it is read

@@ -11,20 +11,25 @@ import (
 	"github.com/kvrouter/kvrouter/internal/workload"
 )
 
-// File is an open data file. It is streamed, so its size does not matter.
+// File is an open data file, or a folder of files with one format. It is streamed, so its size does not matter.
 type File struct {
 	Source
-	file *os.File
-	read func(record) (Item, error)
+	file  *os.File // nil for a folder
+	paths []string // of a folder's files, which are opened in turn
+	read  func(record) (Item, error)
 }
 
-// Open opens a file, or standard input for "-", and detects its format.
-func Open(path string, options TraceOptions) (*File, error) {
-	file, err := openRereadable(path)
+// Open opens a file, a folder, or standard input for "-", and detects its format.
+func Open(path string, options TraceOptions) (f *File, err error) {
+	f = &File{Source: Source{Name: path}}
+	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() && path != "-" {
+		f.paths, f.OtherFiles, err = dataFiles(path)
+	} else {
+		f.file, err = openRereadable(path)
+	}
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Source: Source{Name: path}, file: file}
 	if path == "-" {
 		f.Name = "standard input"
 	}
@@ -38,7 +43,12 @@ func Open(path string, options TraceOptions) (*File, error) {
 }
 
 // Close releases the file.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() error {
+	if f.file == nil {
+		return nil
+	}
+	return f.file.Close()
+}
 
 func (f *File) inspect(options TraceOptions) error {
 	for first, err := range f.records() {
@@ -48,40 +58,78 @@ func (f *File) inspect(options TraceOptions) error {
 		if err == nil && f.Format != Capture {
 			_, err = f.read(first)
 		}
-		return f.at(first.line, err)
+		return first.at(err)
 	}
 	return fmt.Errorf("%s has no rows", f.Name)
 }
 
-// at gives an error its place in the file.
-func (f *File) at(line int, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case line == 0:
-		return fmt.Errorf("%s: %w", f.Name, err)
+// Place is where a row stands.
+type Place struct {
+	File string
+	Line int // 0 for the file as a whole
+}
+
+func (p Place) String() string {
+	if p.Line == 0 {
+		return p.File
 	}
-	return fmt.Errorf("%s, line %d: %w", f.Name, line, err)
+	return fmt.Sprintf("%s, line %d", p.File, p.Line)
+}
+
+// at gives an error its place.
+func (p Place) at(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%v: %w", p, err)
 }
 
 func (f *File) records() iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
-		r, err := text(f.file)
-		if err != nil {
-			yield(record{}, err)
-			return
+		if f.file != nil {
+			readRecords(f.file, f.Name, yield)
 		}
-		next := (&objects{r: r}).next
-		if table := findTable(r); table != nil {
-			next = table.next
-		}
-		for {
-			rec, err := next()
-			if errors.Is(err, io.EOF) || !yield(rec, err) || err != nil {
+		for _, path := range f.paths {
+			file, err := os.Open(path)
+			if err != nil {
+				yield(record{Place: Place{File: f.Name}}, err)
+				return
+			}
+			more := readRecords(file, path, yield)
+			if _ = file.Close(); !more {
 				return
 			}
 		}
 	}
+}
+
+// readRecords yields the rows of one file up to its first error, and reports whether the caller wants more.
+func readRecords(file *os.File, name string, yield func(record, error) bool) bool {
+	next, err := rowReader(file)
+	if err != nil {
+		return yield(record{Place: Place{File: name}}, err)
+	}
+	for {
+		rec, err := next()
+		if rec.File = name; errors.Is(err, io.EOF) {
+			return true
+		}
+		if more := yield(rec, err); !more || err != nil {
+			return more
+		}
+	}
+}
+
+// rowReader returns a function that reads the file's next row.
+func rowReader(file *os.File) (func() (record, error), error) {
+	r, err := text(file)
+	if err != nil {
+		return nil, err
+	}
+	if table := findTable(r); table != nil {
+		return table.next, nil
+	}
+	return (&objects{r: r}).next, nil
 }
 
 func (f *File) items(yield func(Item, error) bool) {
@@ -91,14 +139,13 @@ func (f *File) items(yield func(Item, error) bool) {
 		case f.Format == Capture && rec.has("kvroutercapture"):
 			continue
 		case f.Format == Capture && errors.Is(err, errUnclosed):
-			yield(Item{Line: rec.line, Skip: "an end that was still being written"}, nil)
-			return
+			item.Skip, err = "an end that was still being written", nil
 		case err == nil:
 			if item, err = f.read(rec); len(rec.fields) > 0 {
 				item.Unused = rec.unused()
 			}
 		}
-		if item.Line = rec.line; !yield(item, f.at(rec.line, err)) || err != nil {
+		if item.Place = rec.Place; !yield(item, rec.at(err)) || err != nil {
 			return
 		}
 	}
@@ -112,23 +159,6 @@ func ReadTrace(path string, limit int) (rows []workload.Row, skipped int, err er
 		return nil, 0, err
 	}
 	defer func() { _ = f.Close() }()
-	if !f.Timed {
-		return nil, 0, fmt.Errorf("%s has no arrival times: give a Mooncake, Azure or BurstGPT trace, or a capture", f.Name)
-	}
-	for item, err := range f.Items {
-		switch {
-		case err != nil:
-			return nil, 0, err
-		case item.Skip != "":
-			skipped++
-		default:
-			if rows = append(rows, item.Row); len(rows) == limit {
-				return rows, skipped, nil
-			}
-		}
-	}
-	if rows == nil {
-		return nil, 0, fmt.Errorf("%s has no row with both input and output", f.Name)
-	}
-	return rows, skipped, nil
+	traffic, err := f.Load(limit)
+	return traffic.Rows, traffic.Skipped, err
 }

@@ -23,13 +23,14 @@ const (
 	ShareGPT  Format = "ShareGPT"  // conversations with their recorded answers
 	Trace     Format = "trace"     // lengths without text: Mooncake, Azure, BurstGPT
 	Capture   Format = "capture"   // a trace that router serve recorded
+	Agents    Format = "agents"    // conversations as lengths and pauses, for a closed loop: WEKA
 	Generated Format = "generated" // lengths that were drawn here
 )
 
 // HasText reports whether rows bring their own text.
 func (f Format) HasText() bool { return f == Prompts || f == ShareGPT }
 
-// Item is one row of a data set: a request, or a conversation. It has Turns, a Body, or lengths alone.
+// Item is one row of a data set: a request, or a conversation. It has Turns, a Body, a Conversation, or lengths alone.
 type Item struct {
 	workload.Row // of a row with text, only Output may be set
 
@@ -38,7 +39,10 @@ type Item struct {
 	Answers []string                   // the recorded answer to each turn, whose length is to be matched
 	Body    map[string]json.RawMessage // a whole request
 
-	Line   int
+	Conversation workload.Conversation // of agents
+	EmptyTurns   int                   // that it leaves out, for lack of input or output
+
+	Place
 	Unused []string // its fields that mean nothing here
 	Skip   string   // why the row cannot run, as in "12 rows have …"
 }
@@ -89,6 +93,8 @@ func (f *File) detect(first record, options TraceOptions) error {
 	switch {
 	case first.has("kvroutercapture"):
 		return f.detectCapture(first)
+	case first.has("requests"):
+		f.Format, f.read = Agents, readWEKA
 	case first.has("conversations"):
 		f.Format, f.read = ShareGPT, readConversation
 	case first.names("prompt", "turns", "messages", "body"):
@@ -100,7 +106,7 @@ func (f *File) detect(first record, options TraceOptions) error {
 		f.Format, f.Timed, f.Dated, f.Hashed = Trace, first.names(arrivalNames...), !numeric, first.names("hashids")
 		f.read = func(r record) (Item, error) { return readLengths(r, f.Timed, options) }
 	default:
-		return errors.New(`unknown format: a row needs "prompt", "turns", "messages", "body", "conversations" or "input_length"`)
+		return errors.New(`unknown format: a row needs "prompt", "turns", "messages", "body", "conversations", "requests" or "input_length"`)
 	}
 	return nil
 }

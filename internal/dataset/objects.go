@@ -21,7 +21,7 @@ type objects struct {
 
 func (o *objects) next() (record, error) {
 	err := o.seek()
-	rec := record{line: o.line + 1}
+	rec := record{Place: Place{Line: o.line + 1}}
 	if err == nil {
 		err = o.cut()
 	}

@@ -31,7 +31,7 @@ func (f *File) byArrival(items iter.Seq2[Item, error]) iter.Seq2[Item, error] {
 				return yield(item, nil)
 			}
 			if item.Arrival < last {
-				yield(item, f.at(item.Line, fmt.Errorf("the row is over %d rows out of order: sort the file by time", sortWindow)))
+				yield(item, item.at(fmt.Errorf("the row is over %d rows out of order: sort the file by time", sortWindow)))
 				return false
 			}
 			last = item.Arrival

@@ -27,7 +27,7 @@ var (
 
 // record is one row of a file. A field leaves fields when it is read, so those that remain were not used.
 type record struct {
-	line   int
+	Place
 	fields map[string][]byte          // by fieldName; JSON values or cells, nil for null or an empty cell
 	raw    map[string]json.RawMessage // a JSON row as it was written
 }

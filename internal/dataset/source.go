@@ -23,6 +23,8 @@ type Source struct {
 	Hashed bool     // rows name their blocks
 	Corpus []string // lines of text from which to write prompts; nil means generated prose
 
+	OtherFiles []string // of a folder: what it holds beside data
+
 	// Items starts over each time, and ends after an error. Timed rows come in order of arrival, the first at zero.
 	Items iter.Seq2[Item, error]
 }
@@ -38,8 +40,21 @@ func FromRows(name string, rows []workload.Row) Source {
 	}}
 }
 
+// WorkloadNames lists what Workload generates.
+func WorkloadNames() []string { return append(workload.Names(), workload.CodingName) }
+
 // Workload generates one of the planner's workloads, within a context limit if that is not zero.
 func Workload(name string, requests, limit int, seed uint64) (Source, error) {
+	if name == workload.CodingName {
+		all, err := workload.Coding(seed, limit)
+		return Source{Name: name, Format: Agents, Items: func(yield func(Item, error) bool) {
+			for _, c := range all {
+				if !yield(Item{Conversation: c}, nil) {
+					return
+				}
+			}
+		}}, err
+	}
 	options := workload.Options{Seed: seed, Requests: requests}
 	rows, err := workload.Generate(name, options)
 	if limit > 0 && slices.ContainsFunc(rows, func(r workload.Row) bool { return r.Prompt+r.Output > limit }) {

@@ -52,12 +52,12 @@ func (t *table) next() (record, error) {
 		t.limit.N = maxRowBytes
 		cells, err := t.csv.Read()
 		if broken, ok := errors.AsType[*csv.ParseError](err); ok {
-			return record{line: t.above + broken.StartLine}, broken.Err
+			return record{Place: Place{Line: t.above + broken.StartLine}}, broken.Err
 		} else if err != nil {
 			return record{}, err
 		}
 		line, _ := t.csv.FieldPos(0)
-		rec := record{line: t.above + line, fields: make(map[string][]byte, len(cells))}
+		rec := record{Place: Place{Line: t.above + line}, fields: make(map[string][]byte, len(cells))}
 		if t.limit.N == 0 {
 			return rec, fmt.Errorf("the row is over %d MiB", maxRowBytes>>20)
 		}

@@ -5,18 +5,15 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/agents"
 	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/workload"
 	"github.com/kvrouter/kvrouter/routing"
-	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 // Limits of a scenario.
@@ -24,13 +21,19 @@ const (
 	MaxReplicas = 1024
 	maxRequests = 10_000_000
 	maxSpan     = 20 * 365 * 24 * time.Hour
+	maxLoop     = 24 * time.Hour
 	// A run lasts at least this many TTFT objectives, or a fleet could pass by queueing a short trace.
 	minSpan = 12
 )
 
 // Scenario is a workload, a fleet and a router's settings.
 type Scenario struct {
-	Rows       []workload.Row // in order of arrival
+	// The workload is either rows that arrive at a rate, or conversations that a number of agents play in a closed loop.
+	// A run's load is that rate, or that number.
+	Rows               []workload.Row // in order of arrival
+	Conversations      []workload.Conversation
+	Duration, MaxPause time.Duration // of a closed loop
+
 	Model      sim.Model
 	BF16, FP8  int             // replicas
 	Routing    routing.Options // with both objectives set
@@ -67,12 +70,16 @@ type Result struct {
 
 	FP8MinTokens *int    `json:"fp8_min_tokens"` // at the end; null if FP8 had become overflow capacity
 	TTFTError    float64 `json:"ttft_prediction_error"`
+
+	Agents *agents.Summary `json:"closed_loop,omitempty"` // with it, the figures above are those after the warm-up
 }
 
 // Validate reports why the scenario cannot run.
 func (s *Scenario) Validate() error {
 	switch {
-	case len(s.Rows) < 2 || s.span() <= 0:
+	case s.closed() && (s.Duration <= 0 || s.Duration > maxLoop || s.MaxPause < 0):
+		return fmt.Errorf("a closed loop lasts for more than 0 and at most %v, and no pause is negative", maxLoop)
+	case !s.closed() && (len(s.Rows) < 2 || s.span() <= 0):
 		return errors.New("a plan needs at least two requests that arrive at different times")
 	case s.BF16 < 0 || s.FP8 < 0 || s.BF16+s.FP8 < 1 || max(s.BF16, s.FP8, s.BF16+s.FP8) > MaxReplicas:
 		return fmt.Errorf("a fleet has 1 to %d replicas, not %d BF16 and %d FP8", MaxReplicas, s.BF16, s.FP8)
@@ -89,98 +96,44 @@ func (s *Scenario) Validate() error {
 
 func (s *Scenario) span() time.Duration { return s.Rows[len(s.Rows)-1].Arrival - s.Rows[0].Arrival }
 
-// OwnRate is the requests a second at which the rows arrive.
-func (s *Scenario) OwnRate() float64 { return float64(len(s.Rows)-1) / s.span().Seconds() }
+// ContextLimit is the larger of the two precisions' limits.
+func (s *Scenario) ContextLimit() int { return max(s.Model.BF16.MaxModelLen, s.Model.FP8.MaxModelLen) }
 
-// Run plays the rows, sped up or slowed down to a mean rate.
-func (s *Scenario) Run(ctx context.Context, rate float64) (Result, error) {
-	return s.run(ctx, rate, 0)
+func (s *Scenario) closed() bool { return s.Conversations != nil }
+
+// OwnRate is the requests a second at which the rows arrive. A closed loop has none.
+func (s *Scenario) OwnRate() float64 {
+	if s.closed() {
+		return 0
+	}
+	return float64(len(s.Rows)-1) / s.span().Seconds()
 }
 
-// run gives up, with an attainment of 0, as soon as it cannot reach the given one.
-func (s *Scenario) run(ctx context.Context, rate, attainment float64) (Result, error) {
-	requests := max(float64(len(s.Rows)), math.Ceil(rate*minSpan*s.Routing.TTFT.Seconds()))
-	if !(rate > 0) || requests/rate > maxSpan.Seconds() || requests > max(maxRequests, float64(len(s.Rows))) {
-		return Result{}, fmt.Errorf("cannot simulate %v requests a second: a run holds at most %d requests and 20 years", rate, maxRequests)
+// Run plays the rows, sped up or slowed down to a mean rate, or the conversations with a number of agents.
+func (s *Scenario) Run(ctx context.Context, load float64) (Result, error) {
+	return s.run(ctx, load, 0)
+}
+
+// run may give up, with an attainment of 0, as soon as it cannot reach the given one.
+func (s *Scenario) run(ctx context.Context, load, attainment float64) (result Result, err error) {
+	var c clients
+	if s.closed() {
+		c, err = newClosedLoop(s, int(load))
+	} else {
+		c, err = newOpenLoop(s, load, attainment)
 	}
-	w, err := newWorld(s, rate, int(requests))
 	if err != nil {
-		return Result{}, err
+		return result, err
 	}
-	if err := w.play(ctx, int((1-attainment)*requests+1e-6)); err != nil {
-		return Result{}, err
+	w, err := newWorld(s, c)
+	if err != nil {
+		return result, err
 	}
-	result := w.result()
-	if s.OnRun != nil {
+	if err := w.play(ctx); err != nil {
+		return result, err
+	}
+	if result = c.result(w); s.OnRun != nil {
 		s.OnRun(result)
 	}
 	return result, nil
-}
-
-// tally collects the records of a run.
-type tally struct {
-	ttfts, tpots                    []float64
-	met, missed, lateTTFT, lateTPOT int
-	refused, tooLong, onFP8         int
-}
-
-func (t *tally) add(r timing.Record, o *routing.Options) {
-	t.ttfts = append(t.ttfts, r.TTFT.Seconds()*1000)
-	if r.Events > 1 {
-		t.tpots = append(t.tpots, r.TPOT.Seconds()*1000)
-	}
-	if r.Meets(o.TTFT, o.TPOT) {
-		t.met++
-		return
-	}
-	t.missed++
-	if r.TTFT > o.TTFT {
-		t.lateTTFT++
-	}
-	if r.TPOT > o.TPOT {
-		t.lateTPOT++
-	}
-}
-
-func (w *world) result() Result {
-	n := float64(w.requests)
-	r := Result{Policy: cmp.Or(w.Routing.Policy, routing.Policies()[0]), BF16: w.BF16, FP8: w.FP8, Rate: w.rate, Requests: w.requests}
-	if w.met+w.missed < w.requests {
-		return r
-	}
-	r.Refused, r.TooLong = w.refused, w.tooLong
-	r.Met, r.Goodput = float64(w.met)/n, w.rate*float64(w.met)/n
-	r.LateTTFT, r.LateTPOT = float64(w.lateTTFT)/n, float64(w.lateTPOT)/n
-	slices.Sort(w.ttfts)
-	slices.Sort(w.tpots)
-	r.MeanTTFT, r.MedianTTFT, r.P99TTFT, r.MaxTTFT = mean(w.ttfts), quantile(w.ttfts, 0.5), quantile(w.ttfts, 0.99), quantile(w.ttfts, 1)
-	r.MeanTPOT, r.P99TPOT = mean(w.tpots), quantile(w.tpots, 0.99)
-	r.FP8Share = float64(w.onFP8) / float64(max(len(w.ttfts), 1))
-
-	var hits, queries int
-	for _, p := range w.replicas {
-		stats := p.Stats()
-		hits, queries, r.Preemptions = hits+stats.CacheHits, queries+stats.CacheQueries, r.Preemptions+stats.Preemptions
-	}
-	r.HitRate = float64(hits) / float64(max(queries, 1))
-	forecast := w.router.Forecast()
-	if r.TTFTError = forecast.TTFTError; !forecast.FP8Overflow {
-		r.FP8MinTokens = &forecast.FP8MinTokens
-	}
-	return r
-}
-
-func mean(values []float64) float64 {
-	sum := 0.0
-	for _, v := range values {
-		sum += v
-	}
-	return sum / float64(max(len(values), 1))
-}
-
-func quantile(sorted []float64, q float64) float64 {
-	if len(sorted) == 0 {
-		return 0
-	}
-	return sorted[int(math.Round(q*float64(len(sorted)-1)))]
 }

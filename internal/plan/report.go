@@ -8,6 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/kvrouter/kvrouter/internal/agents"
 	"github.com/kvrouter/kvrouter/routing"
 )
 
@@ -38,6 +39,7 @@ type Report struct {
 	Profile    string   `json:"profile"`
 	Objectives `json:"objectives_ms"`
 	Attainment float64  `json:"required_attainment"`
+	Loop       string   `json:"closed_loop,omitempty"` // how long agents ran, in words
 	Results    []Result `json:"results"`
 }
 
@@ -49,10 +51,14 @@ type Objectives struct {
 
 // NewReport returns a report without results.
 func NewReport(q Question, dataset string, s *Scenario) *Report {
-	return &Report{
+	r := &Report{
 		Kind: Kind, Version: Version, Question: q, Dataset: dataset, Rows: len(s.Rows), OwnRate: s.OwnRate(), Profile: s.Model.Name,
 		Objectives: Objectives{TTFT: s.Routing.TTFT.Seconds() * 1000, TPOT: s.Routing.TPOT.Seconds() * 1000}, Attainment: s.Attainment, Results: []Result{},
 	}
+	if s.closed() {
+		r.Rows, r.Loop = len(s.Conversations), agents.Options{Duration: s.Duration, MaxPause: s.MaxPause}.String()
+	}
+	return r
 }
 
 // Reached reports whether any result has the required attainment.
@@ -75,11 +81,17 @@ func (r *Report) WriteJSON(w io.Writer) error {
 // WriteTable writes the report for people.
 func (r *Report) WriteTable(w io.Writer) error {
 	var text strings.Builder
-	fmt.Fprintf(&text, "Simulated: %s (%d requests, %s a second) on %s\n", r.Dataset, r.Rows, figure(r.OwnRate), r.Profile)
+	writeRows := r.writeRows
+	if r.Loop == "" {
+		fmt.Fprintf(&text, "Simulated: %s (%d requests, %s a second) on %s\n", r.Dataset, r.Rows, figure(r.OwnRate), r.Profile)
+	} else {
+		fmt.Fprintf(&text, "Simulated: %s (%d conversations) on %s\nAgents run %s\n", r.Dataset, r.Rows, r.Profile, r.Loop)
+		writeRows = r.writeAgentRows
+	}
 	fmt.Fprintf(&text, "Objective: %.4g%% of requests within TTFT %g ms and TPOT %g ms\n\n", 100*r.Attainment, r.TTFT, r.TPOT)
 	if len(r.Results) == 0 {
 		fmt.Fprintf(&text, "No fleet of up to %d replicas meets it: the requests are too long for it even on an idle replica.\n", MaxReplicas)
-	} else if err := r.writeRows(&text); err != nil {
+	} else if err := writeRows(&text); err != nil {
 		return err
 	}
 	_, err := io.WriteString(w, text.String())
@@ -113,6 +125,24 @@ func (r *Report) writeRows(w io.Writer) error {
 		fmt.Fprintf(w, "\n%d requests exceed the profile's context limit, and count as misses.\n", tooLong)
 	}
 	return nil
+}
+
+func (r *Report) writeAgentRows(w io.Writer) error {
+	heading := "agents"
+	if r.Question == AskCapacity {
+		heading = "most agents"
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintf(table, "%-14s\tBF16\tFP8\t%s\tturns/s\tgood/s\tmet\trefused\tmedian wait s\tlongest\tworst tenth\tcache hits\tideal\t\n", "policy", heading)
+	for _, x := range r.Results {
+		a, n := x.Agents, strconv.Itoa(x.Agents.Agents)
+		if r.Question == AskCapacity && x.Met < r.Attainment {
+			n = "none"
+		}
+		fmt.Fprintf(table, "%-14s\t%d\t%d\t%s\t%.2f\t%.2f\t%.1f%%\t%d\t%.1f\t%.1f\t%.2f\t%.1f%%\t%.1f%%\t\n", x.Policy, x.BF16, x.FP8, n,
+			a.Turns, a.Good, 100*x.Met, x.Refused, x.MedianTTFT/1000, a.LongestWait/1000, a.WorstTenth, 100*x.HitRate, 100*a.IdealHitRate)
+	}
+	return table.Flush()
 }
 
 func (x *Result) threshold() string {

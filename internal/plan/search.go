@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"slices"
+
+	"github.com/kvrouter/kvrouter/internal/agents"
 )
 
 const (
@@ -26,10 +28,31 @@ func (s *Scenario) Answer(ctx context.Context, q Question, rate float64) ([]Resu
 	return []Result{r}, err
 }
 
-// Capacity returns the run at the highest rate that reaches the attainment. If none does, it returns the run at the
-// lowest rate tried, and false.
+// Capacity returns the run at the highest load that reaches the attainment. If none does, it returns the run at the
+// lowest load tried, and false.
 func (s *Scenario) Capacity(ctx context.Context) (Result, bool, error) {
+	if s.closed() {
+		return s.mostAgents(ctx)
+	}
 	return s.search(ctx, s.OwnRate(), 2)
+}
+
+// mostAgents doubles the agents until they miss the attainment, and then bisects to one agent or 2%.
+func (s *Scenario) mostAgents(ctx context.Context) (best Result, found bool, err error) {
+	const firstGuess = 8 // for each replica
+	low, high, n := 0, agents.MaxAgents+1, firstGuess*(s.BF16+s.FP8)
+	for ; high-low > max(1, low/50); n = min(2*n, (low+high)/2) {
+		r, err := s.Run(ctx, float64(n))
+		if err != nil {
+			return r, false, err
+		}
+		if r.Met >= s.Attainment {
+			best, found, low = r, true, n
+		} else if high = n; !found {
+			best = r
+		}
+	}
+	return best, found, nil
 }
 
 // CapacityNear is Capacity in fewer runs, given a good guess.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -20,17 +21,25 @@ const (
 	never = time.Duration(math.MaxInt64)
 )
 
-// world is one run.
+// clients are the load of one run.
+type clients interface {
+	next() time.Duration // when the next call comes; never if none is due
+	take() *call
+	end(c *call, r timing.Record) // the record is timed from the call's arrival
+	over(now time.Duration) bool
+	result(w *world) Result
+}
+
+// world is one run: a router and its replicas.
 type world struct {
 	*Scenario
-	tally
-	rate     float64
-	requests int
+	clients clients
 
 	router   *routing.Router
 	replicas []*replica
 	byID     map[string]*replica
 	waiting  map[*routing.Ticket]*call
+	open     int // calls that have not ended
 	now      time.Duration
 }
 
@@ -43,16 +52,18 @@ type replica struct {
 
 type call struct {
 	sim.Request
+	serial                 int
 	ticket                 *routing.Ticket
 	arrival, placed, first time.Duration
+	onFP8                  bool
 }
 
-func newWorld(s *Scenario, rate float64, requests int) (*world, error) {
+func newWorld(s *Scenario, c clients) (*world, error) {
 	router, err := routing.New(s.Routing)
 	if err != nil {
 		return nil, err
 	}
-	w := &world{Scenario: s, rate: rate, requests: requests, router: router, byID: map[string]*replica{}, waiting: map[*routing.Ticket]*call{}}
+	w := &world{Scenario: s, clients: c, router: router, byID: map[string]*replica{}, waiting: map[*routing.Ticket]*call{}}
 	w.addPool(routing.BF16, s.Model.BF16, s.BF16)
 	w.addPool(routing.FP8, s.Model.FP8, s.FP8)
 	return w, nil
@@ -62,44 +73,30 @@ func (w *world) addPool(precision routing.Precision, profile sim.Profile, size i
 	for i := range size {
 		p := &replica{Engine: sim.NewEngine(profile), id: fmt.Sprintf("%s-%d", precision, i), next: never}
 		w.replicas, w.byID[p.id] = append(w.replicas, p), p
-		w.router.Upsert(0, routing.Replica{
-			ID: p.id, Pool: string(precision), Precision: precision, KVTokens: profile.KVTokens, NoPrefixCache: profile.NoPrefixCache,
-			Models: []routing.Model{{Name: w.Model.Name, MaxLen: profile.MaxModelLen}},
-		})
+		w.router.Upsert(0, describe(p.id, precision, w.Model.Name, profile))
 		w.router.SetState(0, p.id, routing.Healthy)
 	}
 }
 
-// arrival is when the request with this serial number comes. The trace repeats as often as needed.
-func (w *world) arrival(serial int) time.Duration {
-	if serial == w.requests {
-		return never
-	}
-	lap, row := serial/len(w.Rows), &w.Rows[serial%len(w.Rows)]
-	requestsBefore := float64(lap*len(w.Rows)) + (row.Arrival-w.Rows[0].Arrival).Seconds()*w.OwnRate()
-	return time.Duration(requestsBefore / w.rate * float64(time.Second))
-}
-
-// play runs until every request has ended, or more than the allowed number have missed.
-func (w *world) play(ctx context.Context, allowedMisses int) error {
-	sent, ticks, due := 0, int64(0), time.Duration(0)
-	for w.met+w.missed < w.requests && w.missed <= allowedMisses {
-		soonest := w.replicas[0]
+func (w *world) play(ctx context.Context) error {
+	for ticks := int64(0); ; {
+		soonest, due := w.replicas[0], w.clients.next()
 		for _, p := range w.replicas {
 			if p.next < soonest.next {
 				soonest = p
 			}
 		}
-		if w.met+w.missed == sent {
+		if w.open == 0 && due != never {
 			ticks = max(ticks, int64(due/tick)-2*scrapeTicks) // skip most of a silence
 		}
-		switch w.now = min(soonest.next, due, time.Duration(ticks)*tick); w.now {
+		if w.now = min(soonest.next, due, time.Duration(ticks)*tick); w.clients.over(w.now) {
+			return nil
+		}
+		switch w.now {
 		case soonest.next:
 			w.advance(soonest)
 		case due:
-			w.arrive(sent)
-			sent++
-			due = w.arrival(sent)
+			w.arrive(w.clients.take())
 			continue
 		default:
 			if err := ctx.Err(); err != nil {
@@ -114,24 +111,32 @@ func (w *world) play(ctx context.Context, allowedMisses int) error {
 			w.send(c)
 		}
 	}
-	return nil
 }
 
-func (w *world) arrive(serial int) {
-	c := &call{Request: forEngine(&w.Rows[serial%len(w.Rows)], serial/len(w.Rows)), arrival: w.now}
-	if c.Prompt >= max(w.Model.BF16.MaxModelLen, w.Model.FP8.MaxModelLen) {
-		w.tooLong, w.missed = w.tooLong+1, w.missed+1
+func (w *world) arrive(c *call) {
+	w.open, c.arrival = w.open+1, w.now
+	if c.Prompt >= w.ContextLimit() {
+		w.fail(c, timing.ClientError)
 		return
 	}
-	request := forRouter(&c.Request, serial)
+	request := forRouter(&c.Request, c.serial)
 	request.Arrival = w.now
 	w.submit(c, request)
+}
+
+func (w *world) end(c *call, r timing.Record) {
+	w.open--
+	w.clients.end(c, r)
+}
+
+func (w *world) fail(c *call, outcome timing.Outcome) {
+	w.end(c, timing.Record{Outcome: outcome, Duration: w.now - c.arrival})
 }
 
 func (w *world) submit(c *call, request routing.Request) {
 	var err error
 	if c.ticket, err = w.router.Submit(w.now, request); err != nil {
-		w.refused, w.missed = w.refused+1, w.missed+1
+		w.fail(c, timing.Rejected)
 	} else if _, placed := c.ticket.Placement(); placed {
 		w.send(c)
 	} else {
@@ -143,7 +148,7 @@ func (w *world) send(c *call) {
 	placement, placed := c.ticket.Placement()
 	if !placed {
 		w.router.Finish(w.now, c.ticket, timing.Record{Outcome: timing.Rejected})
-		w.refused, w.missed = w.refused+1, w.missed+1
+		w.fail(c, timing.Rejected)
 		return
 	}
 	p := w.byID[placement.Replica]
@@ -151,17 +156,15 @@ func (w *world) send(c *call) {
 	if p.Submit(w.now, &c.Request) != nil {
 		w.router.Finish(w.now, c.ticket, timing.Record{Outcome: timing.ClientError})
 		if placement.Roomier { // as the gateway does after a context-length error
-			request := forRouter(&c.Request, w.requests+w.met+w.missed)
+			request := forRouter(&c.Request, c.serial)
 			request.Arrival, request.Retry, request.LongerThan = c.arrival, true, placement.MaxLen
 			w.submit(c, request)
 		} else {
-			w.tooLong, w.missed = w.tooLong+1, w.missed+1
+			w.fail(c, timing.ClientError)
 		}
 		return
 	}
-	if placement.Precision == routing.FP8 {
-		w.onFP8++
-	}
+	c.onFP8 = placement.Precision == routing.FP8
 	p.calls = append(p.calls, c)
 	p.reschedule()
 }
@@ -185,7 +188,7 @@ func (w *world) advance(p *replica) {
 			p.calls[c.ID], last.ID = last, c.ID
 			p.calls = p.calls[:len(p.calls)-1]
 			w.router.Finish(w.now, c.ticket, c.record(c.placed, w.now))
-			w.add(c.record(c.arrival, w.now), &w.Routing)
+			w.end(c, c.record(c.arrival, w.now))
 		}
 	}
 	p.reschedule()
@@ -221,10 +224,18 @@ func (w *world) tick(n int64) {
 	}
 }
 
-func signals(s sim.Stats) routing.Signals {
-	count := func(n int) routing.Signal { return routing.Signal{Value: float64(n), Known: true} }
-	return routing.Signals{
-		KVUsage: routing.Signal{Value: s.KVUsage, Known: true}, Running: count(s.Running), Waiting: count(s.Waiting),
-		Preemptions: count(s.Preemptions), CacheHits: count(s.CacheHits), CacheQueries: count(s.CacheQueries),
+// result returns what the router and the replicas know of the run.
+func (w *world) result() Result {
+	r := Result{Policy: cmp.Or(w.Routing.Policy, routing.Policies()[0]), BF16: w.BF16, FP8: w.FP8}
+	var hits, queries int
+	for _, p := range w.replicas {
+		stats := p.Stats()
+		hits, queries, r.Preemptions = hits+stats.CacheHits+stats.HostHits, queries+stats.CacheQueries, r.Preemptions+stats.Preemptions
 	}
+	r.HitRate = float64(hits) / float64(max(queries, 1))
+	forecast := w.router.Forecast()
+	if r.TTFTError = forecast.TTFTError; !forecast.FP8Overflow {
+		r.FP8MinTokens = &forecast.FP8MinTokens
+	}
+	return r
 }

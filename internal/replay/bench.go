@@ -132,7 +132,7 @@ func (b *Bench) survey(ctx context.Context) error {
 			skipped[r.Skip]++
 			continue
 		case r.Body != nil && b.options.Path != "" && b.pathOf(item) != b.path:
-			return UsageError(fmt.Sprintf("%s, line %d: this request is not for %s: leave out --endpoint and --backend", d.Name, item.Line, b.path))
+			return UsageError(fmt.Sprintf("%v: this request is not for %s: leave out --endpoint and --backend", item.Place, b.path))
 		case r.Body["model"] != nil && !b.client.modelGiven && !b.keepsModel(item):
 			renamed++
 		case d.Format == dataset.ShareGPT:

@@ -1,5 +1,5 @@
-// Package sim models a vLLM replica: continuous batching, chunked prefill, a KV cache that reuses prefixes, and
-// preemption by recomputation.
+// Package sim models a vLLM replica: continuous batching, chunked prefill, a KV cache that reuses prefixes,
+// a host cache behind it, and preemption by recomputation.
 //
 // It reads no clock. An instant is a time.Duration since an origin of the caller's choice, and never goes back.
 // It shares no code or constant with the router's cost model, whose predictions it is used to judge.
@@ -23,10 +23,10 @@ type Request struct {
 	BlockSize int
 
 	// The engine sets these by the first token.
-	Cached   int           // prompt tokens found in the cache
+	Cached   int           // prompt tokens found in the cache or the host cache
 	Admitted time.Duration // when it first left the queue
 
-	ready     time.Duration // when the scheduler first sees it
+	ready     time.Duration // when the scheduler first sees it, or when its restore ends
 	lastToken time.Duration
 	generated int
 	computed  int // positions whose KV exists
@@ -49,7 +49,9 @@ type Stats struct {
 	KVUsage          float64 // the share held by live requests; blocks that are merely cached count as free
 	Preemptions      int
 	CacheQueries     int // tokens
-	CacheHits        int // tokens
+	CacheHits        int // tokens found on the GPU
+	HostQueries      int // tokens not found there, if there is a host cache
+	HostHits         int // tokens
 }
 
 // ErrTooLong refuses a prompt that leaves no room for output.
@@ -60,23 +62,25 @@ var ErrTooLong = errors.New("the prompt exceeds the context limit")
 // Steps that only decode are taken together in closed form, so the cost of simulating follows the number of requests,
 // not of tokens. How often Advance is called makes no difference to the result.
 type Engine struct {
-	profile  Profile
-	slowdown float64
-	cache    cache
-	waiting  []*Request
-	running  []*Request // in order of admission
-	run      run
-	now      time.Duration
-	events   []Event
-	taken    int // events that the caller has seen
-	stats    Stats
+	profile   Profile
+	slowdown  float64
+	cache     cache
+	host      hostCache
+	waiting   []*Request
+	restoring []*Request // admitted, and waiting for the host cache; the first to be ready comes first
+	running   []*Request // in order of admission
+	run       run
+	now       time.Duration
+	events    []Event
+	taken     int // events that the caller has seen
+	stats     Stats
 }
 
 // NewEngine returns an idle engine with an empty cache. The profile must be valid.
 func NewEngine(p Profile) *Engine {
 	p.StepTokens = cmp.Or(p.StepTokens, defaultStepTokens)
 	p.MaxSequences = min(cmp.Or(p.MaxSequences, defaultMaxSequences), p.StepTokens)
-	return &Engine{profile: p, slowdown: 1, cache: newCache(p.KVTokens)}
+	return &Engine{profile: p, slowdown: 1, cache: newCache(p.KVTokens), host: hostCache{blocks: newCache(p.HostTokens), perToken: p.Restore}}
 }
 
 // Submit queues a request that arrives at now. Like vLLM, the engine cuts short an answer that would pass its limit.
@@ -92,7 +96,7 @@ func (e *Engine) Submit(now time.Duration, r *Request) error {
 	}
 	r.ready = e.now + milliseconds(e.profile.Request)
 	e.waiting = append(e.waiting, r)
-	if e.run.steps == 0 {
+	if !e.run.computes() {
 		e.schedule(e.now)
 	} else if len(e.waiting) == 1 {
 		e.run.endAfter(r.ready)
@@ -109,6 +113,12 @@ func (e *Engine) Abort(now time.Duration, r *Request) {
 	} else if i := slices.Index(e.running, r); i >= 0 {
 		e.running = slices.Delete(e.running, i, i+1)
 		e.release(r)
+	} else if i := slices.Index(e.restoring, r); i >= 0 {
+		e.restoring = slices.Delete(e.restoring, i, i+1)
+		e.release(r)
+	}
+	if !e.run.computes() {
+		e.schedule(e.now)
 	}
 }
 
@@ -160,7 +170,7 @@ func (e *Engine) Progress(r *Request) (tokens int, last time.Duration) {
 // Stats returns the state at the latest instant given.
 func (e *Engine) Stats() Stats {
 	stats := e.stats
-	stats.Running, stats.Waiting = len(e.running), len(e.waiting)
+	stats.Running, stats.Waiting = len(e.running), len(e.waiting)+len(e.restoring)
 	stats.KVUsage = float64(e.cache.held+e.run.doneBy(e.now)*len(e.running)) / float64(e.cache.capacity)
 	return stats
 }

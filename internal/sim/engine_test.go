@@ -150,7 +150,8 @@ func churn(t *testing.T, seed uint64, look func(e *Engine, until time.Duration))
 	if err != nil {
 		t.Fatal(err)
 	}
-	e := NewEngine(Profile{Step: 5, Context: 1e-3, Sequence: 0.1, Prefill: 0.1, Request: 7, KVTokens: 1500, MaxModelLen: 1000, StepTokens: 128})
+	e := NewEngine(Profile{Step: 5, Context: 1e-3, Sequence: 0.1, Prefill: 0.1, Request: 7, KVTokens: 1500, MaxModelLen: 1000, StepTokens: 128,
+		HostTokens: int(seed%2) * 20_000, Restore: 0.2})
 	random, requests, aborted := rand.New(rand.NewPCG(seed, 0)), []*Request{}, map[*Request]bool{}
 	for i, row := range rows {
 		look(e, row.Arrival)

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,11 +27,11 @@ func Llama() Model {
 		Name: "llama-3.1-8b",
 		BF16: Profile{
 			Step: 6.44, Context: 4.37e-5, LoadedContext: 5.10e-5, Sequence: 0.025,
-			Prefill: 0.0288, PrefillSquare: 3.93e-7, Request: 5, KVTokens: 440_000, MaxModelLen: 131_072,
+			Prefill: 0.0288, PrefillSquare: 3.93e-7, Request: 5, Restore: 0.004, KVTokens: 440_000, MaxModelLen: 131_072,
 		},
 		FP8: Profile{
 			Step: 6.58, Context: 2.37e-5, LoadedContext: 3.68e-5, Sequence: 0.025,
-			Prefill: 0.0275, PrefillSquare: 3.75e-7, Request: 5, KVTokens: 880_000, MaxModelLen: 131_072,
+			Prefill: 0.0275, PrefillSquare: 3.75e-7, Request: 5, Restore: 0.002, KVTokens: 880_000, MaxModelLen: 131_072,
 		},
 	}
 }
@@ -41,11 +42,11 @@ func GPTOSS() Model {
 		Name: "gpt-oss-20b",
 		BF16: Profile{
 			Step: 4.03, Context: 8.94e-6, Sequence: 0.536, Sharing: 0.125,
-			Prefill: 0.0182, PrefillSquare: 1.92e-7, Request: 5, KVTokens: 2_400_000, MaxModelLen: 131_072,
+			Prefill: 0.0182, PrefillSquare: 1.92e-7, Request: 5, Restore: 0.00075, KVTokens: 2_400_000, MaxModelLen: 131_072,
 		},
 		FP8: Profile{
 			Step: 4.07, Context: 7.14e-6, Sequence: 0.536, Sharing: 0.125,
-			Prefill: 0.0192, PrefillSquare: 1.49e-7, Request: 5, KVTokens: 4_800_000, MaxModelLen: 131_072,
+			Prefill: 0.0192, PrefillSquare: 1.49e-7, Request: 5, Restore: 0.000375, KVTokens: 4_800_000, MaxModelLen: 131_072,
 		},
 	}
 }
@@ -56,6 +57,14 @@ func ModelNames() []string { return []string{Llama().Name, GPTOSS().Name} }
 // Slower returns the model with every time multiplied by factor.
 func (m Model) Slower(factor float64) Model {
 	m.BF16, m.FP8 = m.BF16.Slower(factor), m.FP8.Slower(factor)
+	return m
+}
+
+// WithHostCache returns the model with host caches of factor times each GPU's cache.
+// A profile that does not say how long a restore takes gets Llama's figure.
+func (m Model) WithHostCache(factor float64) Model {
+	m.BF16.HostTokens, m.BF16.Restore = int(factor*float64(m.BF16.KVTokens)), cmp.Or(m.BF16.Restore, Llama().BF16.Restore)
+	m.FP8.HostTokens, m.FP8.Restore = int(factor*float64(m.FP8.KVTokens)), cmp.Or(m.FP8.Restore, Llama().FP8.Restore)
 	return m
 }
 

@@ -26,6 +26,9 @@ type Profile struct {
 	StepTokens   int `json:"max_num_batched_tokens,omitempty"` // 0 means 8,192
 	MaxSequences int `json:"max_num_seqs,omitempty"`           // 0 means 1,024
 
+	HostTokens int     `json:"host_kv_tokens,omitempty"`   // of a cache in host memory; 0 for none
+	Restore    float64 `json:"restore_token_ms,omitempty"` // to bring a token back from it
+
 	NoPrefixCache bool `json:"no_prefix_cache,omitempty"`
 }
 
@@ -37,7 +40,7 @@ const (
 
 // Slower returns the profile with every time multiplied by factor.
 func (p Profile) Slower(factor float64) Profile {
-	for _, ms := range []*float64{&p.Step, &p.Context, &p.LoadedContext, &p.Sequence, &p.Request} {
+	for _, ms := range []*float64{&p.Step, &p.Context, &p.LoadedContext, &p.Sequence, &p.Request, &p.Restore} {
 		*ms *= factor
 	}
 	return p.SlowerPrefill(factor)
@@ -65,6 +68,8 @@ func (p Profile) Validate() error {
 		{"prefill_token_ms", p.Prefill, longest},
 		{"prefill_token_squared_ms", p.PrefillSquare, 1},
 		{"request_ms", p.Request, longest},
+		{"restore_token_ms", p.Restore, 1000},
+		{"host_kv_tokens", float64(p.HostTokens), 1e12},
 		{"max_num_batched_tokens", float64(p.StepTokens), math.MaxInt32},
 		{"max_num_seqs", float64(p.MaxSequences), math.MaxInt32},
 	} {
@@ -75,6 +80,8 @@ func (p Profile) Validate() error {
 	switch {
 	case p.Step == 0:
 		return errors.New("step_ms must be above 0")
+	case p.HostTokens > 0 && (p.Restore == 0 || p.NoPrefixCache):
+		return errors.New("a host cache needs prefix caching, and a restore_token_ms above 0")
 	case p.MaxModelLen < 2:
 		return fmt.Errorf("max_model_len must be at least 2, not %d", p.MaxModelLen)
 	case p.KVTokens < p.MaxModelLen:

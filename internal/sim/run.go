@@ -23,8 +23,11 @@ func newRun(start time.Duration, steps int, first, growth float64) run {
 // pause is a run that does nothing until end.
 func pause(start, end time.Duration) run { return run{start: start, end: end, steps: 1} }
 
+// computes is false for a pause and for an idle engine.
+func (r *run) computes() bool { return r.first > 0 }
+
 func (r *run) endOf(step int) time.Duration {
-	if r.first == 0 {
+	if !r.computes() {
 		return r.end
 	}
 	n := float64(step)

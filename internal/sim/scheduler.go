@@ -17,6 +17,11 @@ type batch struct {
 
 func (r *Request) decoding() bool { return r.computed == r.allocated }
 
+// reusable returns the blocks that a cache could supply. The last token is always computed, since the next one comes from it.
+func (r *Request) reusable() []uint64 {
+	return r.Blocks[:min(len(r.Blocks), (r.Prompt+r.generated-1)/r.BlockSize)]
+}
+
 // schedule begins a run as vLLM begins a step: running requests first, then waiting ones in order of arrival.
 func (e *Engine) schedule(start time.Duration) {
 	b := e.decoders()
@@ -29,17 +34,11 @@ func (e *Engine) schedule(start time.Duration) {
 			e.prefill(r, &b)
 		}
 	}
-	for !preempted && b.budget > 0 && len(e.running) < e.profile.MaxSequences && len(e.waiting) > 0 {
-		r := e.waiting[0]
-		if r.ready > start || !e.admit(r, e.cache.free()-b.decoders) {
-			break
-		}
-		e.noteAdmission(r, start)
-		e.waiting[0] = nil
-		e.waiting, e.running = e.waiting[1:], append(e.running, r)
-		e.prefill(r, &b)
+	if !preempted {
+		e.join(start, &b)
 	}
 
+	wake, waits := e.nextReady(start)
 	switch {
 	case len(e.running) > 0:
 		steps := 1
@@ -50,14 +49,52 @@ func (e *Engine) schedule(start time.Duration) {
 		perToken := p.contextCost(b.decoders)
 		first := p.Step + perToken*float64(b.context) + p.sequencesCost(b.decoders) + b.prefill
 		e.run = newRun(start, steps, first*e.slowdown, perToken*float64(b.decoders)*e.slowdown)
-		if len(e.waiting) > 0 && e.waiting[0].ready > start {
-			e.run.endAfter(e.waiting[0].ready)
-		}
-	case len(e.waiting) > 0:
-		e.run = pause(start, e.waiting[0].ready)
+		e.run.endAfter(wake)
+	case waits:
+		e.run = pause(start, wake)
+	case len(e.waiting)+len(e.restoring) > 0: // the last running request was preempted
+		e.schedule(start)
 	default:
 		e.run = run{}
 	}
+}
+
+// join adds to the batch the requests whose restore has ended, and then waiting ones.
+func (e *Engine) join(start time.Duration, b *batch) {
+	begin := func(r *Request) {
+		e.running = append(e.running, r)
+		e.prefill(r, b)
+	}
+	for b.budget > 0 && len(e.restoring) > 0 && e.restoring[0].ready <= start {
+		begin(e.restoring[0])
+		e.restoring = slices.Delete(e.restoring, 0, 1)
+	}
+	for b.budget > 0 && len(e.running)+len(e.restoring) < e.profile.MaxSequences && len(e.waiting) > 0 {
+		r := e.waiting[0]
+		if r.ready > start || !e.admit(r, e.cache.free()-b.decoders) {
+			return
+		}
+		e.waiting[0], e.waiting = nil, e.waiting[1:]
+		restored := e.host.match(r.reusable()[len(r.shared):]) * r.BlockSize
+		e.noteAdmission(r, start, restored)
+		if restored == 0 {
+			begin(r)
+			continue
+		}
+		r.computed, r.ready = r.computed+restored, e.host.restore(start, restored)
+		e.restoring = append(e.restoring, r)
+	}
+}
+
+// nextReady returns the first instant after start at which the passing of time lets a request join the batch.
+func (e *Engine) nextReady(start time.Duration) (at time.Duration, found bool) {
+	at = math.MaxInt64
+	for _, queue := range [][]*Request{e.waiting, e.restoring} {
+		if len(queue) > 0 && queue[0].ready > start {
+			at, found = min(at, queue[0].ready), true
+		}
+	}
+	return at, found
 }
 
 // decoders begins a batch with the requests that are past their prefill.
@@ -85,8 +122,7 @@ func (e *Engine) prefill(r *Request, b *batch) {
 // admit gives a request memory for all that it must compute before its next token, if that is within room.
 func (e *Engine) admit(r *Request, room int) bool {
 	tokens := r.Prompt + r.generated
-	// The last token is always computed, since the next one comes from it.
-	hits, held := e.cache.match(r.shared[:0], r.Blocks[:min(len(r.Blocks), (tokens-1)/r.BlockSize)])
+	hits, held := e.cache.match(r.shared[:0], r.reusable())
 	if r.shared = hits[:0]; tokens-held > room {
 		return false
 	}
@@ -100,14 +136,18 @@ func (e *Engine) admit(r *Request, room int) bool {
 }
 
 // noteAdmission counts a request's first admission; one that follows a preemption is no cache hit.
-func (e *Engine) noteAdmission(r *Request, now time.Duration) {
+func (e *Engine) noteAdmission(r *Request, now time.Duration, restored int) {
 	if r.started {
 		return
 	}
-	r.started, r.Admitted, r.Cached = true, now, r.computed
+	r.started, r.Admitted, r.Cached = true, now, r.computed+restored
 	if !e.profile.NoPrefixCache {
 		e.stats.CacheQueries += r.Prompt
-		e.stats.CacheHits += r.Cached
+		e.stats.CacheHits += r.computed
+	}
+	if e.profile.HostTokens > 0 {
+		e.stats.HostQueries += r.Prompt - r.computed
+		e.stats.HostHits += restored
 	}
 }
 
@@ -130,6 +170,7 @@ func (e *Engine) preemptNewest() {
 // release frees a request's memory from its end, so that the end of a prefix is evicted before its start.
 func (e *Engine) release(r *Request) {
 	e.share(r, max(r.computed, len(r.shared)*r.BlockSize))
+	e.host.store(r.Blocks[:len(r.shared)], r.BlockSize)
 	e.cache.give(r.allocated - len(r.shared)*r.BlockSize)
 	for _, s := range slices.Backward(r.shared) {
 		e.cache.unpin(s)

@@ -23,6 +23,8 @@ type Row struct {
 	Blocks    []uint64
 	BlockSize int
 
+	Duration time.Duration // from the arrival to the end of the answer; 0 when unknown
+
 	Session int // equal for the turns of one conversation; 0 when there is none
 }
 
@@ -39,6 +41,8 @@ const (
 	maxRequests = 10_000_000
 	// A short trace is spread over this long by default, so that its sessions still have later turns.
 	minSpan = 5 * time.Minute
+	// usualTPOT stands in where the time that an answer took is not known.
+	usualTPOT = 30 * time.Millisecond
 )
 
 // Names lists the workloads that Generate knows.
@@ -110,8 +114,7 @@ func (g *generator) length(median int, sigma float64, most int) int {
 
 // pause draws the time from a request to its follow-up: the answer is written, and then thought about.
 func (g *generator) pause(output int, thought time.Duration) time.Duration {
-	const perToken = 30 * time.Millisecond
-	return time.Duration(output)*perToken + seconds(thought.Seconds()*math.Exp(0.8*g.NormFloat64()))
+	return time.Duration(output)*usualTPOT + seconds(thought.Seconds()*math.Exp(0.8*g.NormFloat64()))
 }
 
 // texts makes n shared texts, each of whole blocks and at most half the context.

@@ -42,6 +42,8 @@ func newMetrics(p *process) *metrics {
 	total("num_preemptions_total", "Requests sent back to the queue for lack of memory.", func(s sim.Stats) int { return s.Preemptions })
 	total("prefix_cache_queries_total", "Tokens looked up in the prefix cache.", func(s sim.Stats) int { return s.CacheQueries })
 	total("prefix_cache_hits_total", "Tokens found in the prefix cache.", func(s sim.Stats) int { return s.CacheHits })
+	total("external_prefix_cache_queries_total", "Tokens looked up in the host cache.", func(s sim.Stats) int { return s.HostQueries })
+	total("external_prefix_cache_hits_total", "Tokens found in the host cache.", func(s sim.Stats) int { return s.HostHits })
 
 	counter := func(name, help string) prometheus.Counter {
 		return vllm.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
@@ -89,6 +91,11 @@ func describe(page promauto.Factory, p *process) {
 		"kv_cache_size_tokens": strconv.Itoa(p.profile.KVTokens), "num_gpu_blocks": strconv.Itoa(p.profile.KVTokens / blockSize),
 		"gpu_memory_utilization": "0.9", "prefix_caching_hash_algo": "sha256", "sliding_window": "None",
 	}}).Set(1)
+	if p.profile.HostTokens > 0 {
+		page.NewGauge(prometheus.GaugeOpts{Name: "vllm:kv_offload_config_info", Help: "Settings of the host cache.", ConstLabels: prometheus.Labels{
+			"engine": "0", "cpu_kv_cache_size_tokens": strconv.Itoa(p.profile.HostTokens),
+		}}).Set(1)
+	}
 	page.NewGauge(prometheus.GaugeOpts{Name: "process_start_time_seconds", Help: "When the process started, in Unix time."}).
 		Set(float64(p.started.UnixMicro()) / 1e6)
 }
