@@ -1,12 +1,6 @@
 package metrics
 
-import (
-	"maps"
-	"slices"
-	"sync"
-
-	"go.opentelemetry.io/otel/attribute"
-)
+import "go.opentelemetry.io/otel/attribute"
 
 // Labels name a request's series. Each combination is kept for good, so a value must be configured
 // or reported by a replica, never taken from a client. An unknown value is empty.
@@ -16,6 +10,9 @@ type Labels struct {
 	Pool      string
 	Precision string
 	Length    Length
+
+	// BaseModel is set if Model is an adapter. It takes the place of Model once adapters have too many series.
+	BaseModel string
 }
 
 // The operations, as the GenAI conventions name them.
@@ -25,22 +22,26 @@ const (
 )
 
 // Length is a class of prompt lengths. The zero value is unknown.
-type Length uint8
+type Length string
 
 // LengthOf returns the class of a prompt. The classes are fixed, so that series stay comparable when the break-even moves.
 func LengthOf(tokens int) Length {
-	class := Length(0)
-	for _, from := range [...]int{1, 1000, 4000, 16_000, 64_000} {
-		if tokens >= from {
-			class++
-		}
+	switch {
+	case tokens < 1:
+		return ""
+	case tokens < 1000:
+		return "0-1k"
+	case tokens < 4000:
+		return "1k-4k"
+	case tokens < 16_000:
+		return "4k-16k"
+	case tokens < 64_000:
+		return "16k-64k"
 	}
-	return class
+	return "64k+"
 }
 
-func (l Length) String() string {
-	return [...]string{"", "0-1k", "1k-4k", "4k-16k", "16k-64k", "64k+"}[l]
-}
+func (l Length) String() string { return string(l) }
 
 func (l Labels) with(more ...attribute.KeyValue) attribute.Set {
 	return attribute.NewSet(append(more,
@@ -49,28 +50,3 @@ func (l Labels) with(more ...attribute.KeyValue) attribute.Set {
 }
 
 func tokenType(name string) attribute.KeyValue { return attribute.String("gen_ai.token.type", name) }
-
-// table holds one value for each key that it has been asked for.
-type table[Key comparable, Value any] struct {
-	mu     sync.Mutex
-	values map[Key]*Value
-}
-
-func (t *table[Key, Value]) get(key Key, create func(Key) *Value) *Value {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	value := t.values[key]
-	if value == nil {
-		if value = create(key); t.values == nil {
-			t.values = map[Key]*Value{}
-		}
-		t.values[key] = value
-	}
-	return value
-}
-
-func (t *table[Key, Value]) all() []*Value {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Collect(maps.Values(t.values))
-}

@@ -3,13 +3,12 @@ package metrics
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
-	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	sdk "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/kvrouter/kvrouter/internal/telemetry"
 )
@@ -19,11 +18,11 @@ const scope = "github.com/kvrouter/kvrouter"
 // Metrics records what the gateway does, or what a benchmark sees. It is safe for concurrent use.
 type Metrics struct {
 	*telemetry.Provider
-	started time.Time
-	routes  bool // it is a gateway's
+	gateway bool // false in a replay
 
-	series   table[Labels, series]
-	accounts table[string, account]
+	histograms histograms
+	series     seriesTable
+	accounts   accounts
 
 	retries, resumes, refusals, reloads metric.Int64Counter
 	reloadFailed                        atomic.Bool
@@ -31,7 +30,7 @@ type Metrics struct {
 
 // New makes a gateway's instruments. snapshot is called at each scrape.
 func New(snapshot func() Snapshot) (*Metrics, error) {
-	m := &Metrics{routes: true}
+	m := &Metrics{gateway: true}
 	b, err := m.start(telemetry.Options{})
 	if err != nil {
 		return nil, err
@@ -40,8 +39,8 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 	m.resumes = b.counter("router.resumes", "Answers continued on another replica.")
 	m.refusals = b.counter("router.refusals", "Requests that the router itself refused.")
 	m.reloads = b.counter("router.reloads", "Reloads of the configuration.")
-	m.observeAccounts(b)
-	m.observe(b, snapshot)
+	m.accounts.observe(b)
+	m.observeSnapshot(b, snapshot)
 
 	// A series that begins at zero lets rate() see its first event.
 	m.resumes.Add(context.Background(), 0)
@@ -60,12 +59,16 @@ func NewReplay() (*Metrics, error) {
 	return m, b.err
 }
 
-func (m *Metrics) start(options telemetry.Options) (b *builder, err error) {
-	m.started, options.Producers = time.Now(), []sdk.Producer{histograms{m}}
-	if m.Provider, err = telemetry.New(options); err != nil {
+func (m *Metrics) start(options telemetry.Options) (*builder, error) {
+	m.series.byLabels, m.accounts.byTenant = map[Labels]*series{}, map[string]account{}
+	options.Histograms = func(temporality metricdata.Temporality) sdk.Producer { return newGapProducer(&m.series, temporality) }
+	provider, err := telemetry.New(options)
+	if err != nil {
 		return nil, err
 	}
-	b = &builder{meter: m.MeterProvider().Meter(scope)}
+	m.Provider = provider
+	b := &builder{meter: provider.MeterProvider().Meter(scope)}
+	m.histograms = newHistograms(b, m.gateway)
 	m.observeSeries(b)
 	return b, nil
 }
@@ -73,20 +76,20 @@ func (m *Metrics) start(options telemetry.Options) (b *builder, err error) {
 // Expect starts the series of these reasons at zero.
 func (m *Metrics) Expect(retries, refusals []string) {
 	for _, reason := range retries {
-		m.retries.Add(context.Background(), 0, because(reason))
+		m.retries.Add(context.Background(), 0, withReason(reason))
 	}
 	for _, reason := range refusals {
-		m.refusals.Add(context.Background(), 0, because(reason))
+		m.refusals.Add(context.Background(), 0, withReason(reason))
 	}
 }
 
-func because(reason string) metric.AddOption {
+func withReason(reason string) metric.AddOption {
 	return metric.WithAttributes(attribute.String("reason", reason))
 }
 
 // Retry counts an attempt after a request's first. The reason must come from a fixed set.
 func (m *Metrics) Retry(reason string) {
-	m.retries.Add(context.Background(), 1, because(reason))
+	m.retries.Add(context.Background(), 1, withReason(reason))
 }
 
 // Resume counts an answer that goes on from another replica.
@@ -94,7 +97,7 @@ func (m *Metrics) Resume() { m.resumes.Add(context.Background(), 1) }
 
 // Refusal counts a request that the router turned away. The reason must come from a fixed set.
 func (m *Metrics) Refusal(reason string) {
-	m.refusals.Add(context.Background(), 1, because(reason))
+	m.refusals.Add(context.Background(), 1, withReason(reason))
 }
 
 // Reload counts an attempt to load new settings.
@@ -111,43 +114,4 @@ func reloadResult(ok bool) metric.AddOption {
 		return metric.WithAttributes(attribute.String("result", "ok"))
 	}
 	return metric.WithAttributes(attribute.String("result", "failed"))
-}
-
-// builder makes instruments and gathers their errors.
-type builder struct {
-	meter    metric.Meter
-	observed []metric.Observable
-	err      error
-}
-
-func (b *builder) note(err error) { b.err = errors.Join(b.err, err) }
-
-func (b *builder) counter(name, description string) metric.Int64Counter {
-	c, err := b.meter.Int64Counter(name, metric.WithDescription(description))
-	b.note(err)
-	return c
-}
-
-func (b *builder) total(name, description string) metric.Int64ObservableCounter {
-	c, err := b.meter.Int64ObservableCounter(name, metric.WithDescription(description))
-	b.note(err)
-	b.observed = append(b.observed, c)
-	return c
-}
-
-// collect has callback feed the observable instruments made since its last call.
-func (b *builder) collect(callback func(metric.Observer)) {
-	_, err := b.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		callback(o)
-		return nil
-	}, b.observed...)
-	b.note(err)
-	b.observed = nil
-}
-
-func (b *builder) gauge(name, description string) metric.Float64ObservableGauge {
-	g, err := b.meter.Float64ObservableGauge(name, metric.WithDescription(description))
-	b.note(err)
-	b.observed = append(b.observed, g)
-	return g
 }

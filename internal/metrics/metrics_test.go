@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -138,6 +139,23 @@ func TestOnlySuccessesAreTimed(t *testing.T) {
 	}
 }
 
+func TestAScrapeHasEveryRequestThatHasEnded(t *testing.T) {
+	m := start(t, new(metrics.Snapshot))
+	var ended uint64
+	for _, more := range []int{1, 31, 32, 33, 100} {
+		var wg sync.WaitGroup
+		for range more {
+			ended++
+			wg.Go(func() { m.Request(labels, &success) })
+		}
+		wg.Go(func() { page(m, "text/plain") })
+		wg.Wait()
+		if n := scrape(t, m)["gen_ai_server_request_duration_seconds"].GetMetric()[0].GetHistogram().GetSampleCount(); n != ended {
+			t.Errorf("%d durations of %d requests", n, ended)
+		}
+	}
+}
+
 func TestGapsLandInTheirBuckets(t *testing.T) {
 	for seed := range 5 {
 		m := start(t, new(metrics.Snapshot))
@@ -180,25 +198,36 @@ func TestUnknownAndDepartedHaveNoSeries(t *testing.T) {
 	}
 }
 
-func TestOnlySampledRequestsAreExemplars(t *testing.T) {
-	m := start(t, new(metrics.Snapshot))
-	for id, flags := range []trace.TraceFlags{trace.FlagsSampled, 0} {
-		r := success
-		r.TTFT, r.Gaps, r.LongestITL = 70*time.Millisecond, new(metrics.Gaps), time.Second
-		r.Gaps.Add(r.LongestITL)
-		r.Span = trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{byte(0xa0 + id)}, SpanID: trace.SpanID{1}, TraceFlags: flags})
-		m.Request(labels, &r)
-	}
-	page, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/metrics", nil)
-	request.Header.Set("Accept", "application/openmetrics-text")
-	m.Handler().ServeHTTP(page, request)
-	for _, want := range []string{
-		`time_to_first_token_seconds_bucket{.*le="0.08"} 2 # {.*trace_id="a00+".*} 0.07 `,
-		`inter_token_latency_seconds_bucket{.*le="1.0"} 2 # {.*trace_id="a00+".*} 1.0 `,
-	} {
-		if !regexp.MustCompile(want).Match(page.Body.Bytes()) {
-			t.Errorf("no line matches %s", want)
+func TestAThousandAdaptersFitInTwoMegabytes(t *testing.T) {
+	const base = "meta-llama/Llama-3.1-8B-Instruct"
+	m, sent := start(t, new(metrics.Snapshot)), 0
+	for adapter := range 1000 {
+		l := metrics.Labels{Model: "customers/support-assistant-" + strconv.Itoa(adapter), BaseModel: base}
+		for _, operation := range []string{metrics.Chat, metrics.TextCompletion} {
+			for _, pool := range []string{"bf16", "fp8"} {
+				for _, tokens := range []int{1, 1000, 4000, 16_000, 64_000} {
+					l.Operation, l.Pool, l.Precision, l.Length = operation, pool, pool, metrics.LengthOf(tokens)
+					m.Request(l, traced(1, 0))
+					sent++
+				}
+			}
 		}
+	}
+	m.Request(metrics.Labels{Model: "a-late-base-model"}, &success)
+	if size := len(page(m, "text/plain")); size >= 2_000_000 {
+		t.Errorf("/metrics has %d bytes", size)
+	}
+	byModel, counted := map[string]int{}, 0
+	for _, series := range scrape(t, m)["router_requests_total"].GetMetric() {
+		counted += int(series.GetCounter().GetValue())
+		for _, label := range series.GetLabel() {
+			if label.GetName() == "gen_ai_request_model" {
+				byModel[label.GetValue()] += int(series.GetCounter().GetValue())
+			}
+		}
+	}
+	if counted != sent+1 || byModel["customers/support-assistant-0"] != 20 || byModel["a-late-base-model"] != 1 || byModel[base] == 0 {
+		t.Errorf("of %d requests, counted %v", sent+1, byModel)
 	}
 }
 
@@ -239,6 +268,14 @@ func BenchmarkRequest(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		m.Request(labels, &success)
+	}
+}
+
+func BenchmarkSampledRequest(b *testing.B) {
+	m, r := start(b, new(metrics.Snapshot)), traced(1, trace.FlagsSampled)
+	b.ReportAllocs()
+	for b.Loop() {
+		m.Request(labels, r)
 	}
 }
 

@@ -17,7 +17,7 @@ type Snapshot struct {
 	Cluster         *Cluster
 }
 
-// Cluster is the gateway's standing among others.
+// Cluster is the gateway's view of the other gateways.
 type Cluster struct {
 	Sharing bool
 	Peers   int
@@ -46,7 +46,7 @@ type Source struct {
 	OK   bool
 }
 
-func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
+func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 	var (
 		state     = b.gauge("router.replica.state", "1 for the state that a replica is in, 0 for the others.")
 		inFlight  = b.gauge("router.replica.in_flight", "The router's requests on a replica.")
@@ -57,7 +57,7 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		sourceOK  = b.gauge("router.discovery.ok", "0 while a pool's source of replicas fails, else 1.")
 		queued    = b.gauge("router.queue.length", "Requests waiting in the router.")
 		fp8From   = b.gauge("router.fp8_min_tokens", "The length from which requests prefer FP8.")
-		misjudged = b.gauge("router.ttft_prediction_error", "The cost model's recent relative error.")
+		ttftError = b.gauge("router.ttft_prediction_error", "The cost model's recent relative error.")
 		contained = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
 		sharing   = b.gauge("router.cluster.sharing", "1 while the gateway shares through Valkey, 0 while it is on its own.")
 		peers     = b.gauge("router.cluster.peers", "The other gateways that it hears.")
@@ -92,7 +92,7 @@ func (m *Metrics) observe(b *builder, snapshot func() Snapshot) {
 		if s.FP8MinTokens > 0 {
 			o.ObserveFloat64(fp8From, float64(s.FP8MinTokens))
 		}
-		ifKnown(misjudged, s.PredictionError)
+		ifKnown(ttftError, s.PredictionError)
 		o.ObserveFloat64(contained, float64(s.Contained))
 		if c := s.Cluster; c != nil {
 			o.ObserveFloat64(sharing, oneIf(c.Sharing))

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	sdk "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/exemplar"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 )
@@ -72,6 +73,17 @@ func spanExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 	default:
 		return nil, err
 	}
+}
+
+// exemplarFilter reads the variable as the SDK does, which keeps its own filter private.
+func exemplarFilter() exemplar.Filter {
+	switch strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_METRICS_EXEMPLAR_FILTER"))) {
+	case "always_on":
+		return exemplar.AlwaysOnFilter
+	case "always_off":
+		return exemplar.AlwaysOffFilter
+	}
+	return exemplar.TraceBasedFilter
 }
 
 // describeProcess names this process, unless OTEL_SERVICE_NAME or OTEL_RESOURCE_ATTRIBUTES do.

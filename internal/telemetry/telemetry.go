@@ -17,19 +17,22 @@ import (
 	exporter "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/metric"
 	sdk "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/exemplar"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 )
 
-// lastExport bounds what a dead collector can add to a shutdown.
-const lastExport = 3 * time.Second
+// lastExportTimeout bounds what a dead collector can add to a shutdown.
+const lastExportTimeout = 3 * time.Second
 
 // Options configure a Provider.
 type Options struct {
 	// Service is the service.name unless OTEL_SERVICE_NAME gives one. The default is "kvrouter".
 	Service string
-	// Producers add metrics that are aggregated outside the SDK.
-	Producers []sdk.Producer
+	// Histograms, if set, makes a producer of histograms that are aggregated outside the SDK.
+	// It is called once for each reader, with the temporality that this reader wants.
+	Histograms func(metricdata.Temporality) sdk.Producer
 }
 
 // Provider owns a set of instruments and their export. It touches no global state, and never makes its users wait for a collector.
@@ -37,42 +40,47 @@ type Provider struct {
 	meters   *sdk.MeterProvider
 	tracers  *sdktrace.TracerProvider
 	registry *prometheus.Registry
+	filter   exemplar.Filter
 }
 
 // New returns a Provider that already reports on the Go runtime and the process.
 func New(options Options) (*Provider, error) {
-	ctx, p := context.Background(), &Provider{registry: prometheus.NewRegistry()}
+	ctx, p := context.Background(), &Provider{registry: prometheus.NewRegistry(), filter: exemplarFilter()}
 	process, processErr := describeProcess(ctx, cmp.Or(options.Service, "kvrouter"))
-	scraped, scrapeErr := p.scrapeReader(options.Producers)
+	scraped, scrapeErr := p.scrapeReader(options)
 	metrics, metricsErr := metricExporter(ctx)
 	spans, spansErr := spanExporter(ctx)
 	if err := cmp.Or(processErr, scrapeErr, metricsErr, spansErr); err != nil {
 		return nil, fmt.Errorf("cannot set up telemetry: %w", err)
 	}
-	// The configuration bounds the series. The SDK's own limit would lump all but 2,000 of a metric's together.
+	// Callers bound their series. The SDK's own limit would lump all but 2,000 of a metric's together.
 	settings := []sdk.Option{sdk.WithResource(process), sdk.WithReader(scraped), sdk.WithCardinalityLimit(0)}
 	if metrics != nil {
-		var producers []sdk.PeriodicReaderOption
-		for _, producer := range options.Producers {
-			producers = append(producers, sdk.WithProducer(producer))
-		}
-		settings = append(settings, sdk.WithReader(sdk.NewPeriodicReader(metrics, producers...)))
+		settings = append(settings, sdk.WithReader(pushReader(metrics, options)))
 	}
-	if p.meters = sdk.NewMeterProvider(settings...); spans != nil {
+	p.meters = sdk.NewMeterProvider(settings...)
+	if spans != nil {
 		p.tracers = sdktrace.NewTracerProvider(sdktrace.WithResource(process), sdktrace.WithBatcher(spans))
 	}
 	return p, nil
 }
 
-func (p *Provider) scrapeReader(producers []sdk.Producer) (sdk.Reader, error) {
+func pushReader(to sdk.Exporter, options Options) sdk.Reader {
+	if options.Histograms == nil {
+		return sdk.NewPeriodicReader(to)
+	}
+	return sdk.NewPeriodicReader(to, sdk.WithProducer(options.Histograms(to.Temporality(sdk.InstrumentKindHistogram))))
+}
+
+func (p *Provider) scrapeReader(options Options) (sdk.Reader, error) {
 	settings := []exporter.Option{
 		exporter.WithRegisterer(p.registry),
 		exporter.WithTranslationStrategy(otlptranslator.UnderscoreEscapingWithSuffixes),
 		exporter.WithoutScopeInfo(),
 		exporter.WithoutTargetInfo(),
 	}
-	for _, producer := range producers {
-		settings = append(settings, exporter.WithProducer(producer))
+	if options.Histograms != nil {
+		settings = append(settings, exporter.WithProducer(options.Histograms(metricdata.CumulativeTemporality)))
 	}
 	reader, err := exporter.New(settings...)
 	return reader, errors.Join(err,
@@ -82,6 +90,9 @@ func (p *Provider) scrapeReader(producers []sdk.Producer) (sdk.Reader, error) {
 
 // MeterProvider makes instruments.
 func (p *Provider) MeterProvider() metric.MeterProvider { return p.meters }
+
+// WantsExemplar reports whether the SDK would keep a measurement made in ctx as an exemplar.
+func (p *Provider) WantsExemplar(ctx context.Context) bool { return p.filter(ctx) }
 
 // TracerProvider makes spans. It is nil unless traces are sent, so that callers can skip their work.
 func (p *Provider) TracerProvider() trace.TracerProvider {
@@ -98,7 +109,7 @@ func (p *Provider) Handler() http.Handler {
 
 // Shutdown sends what is left, for at most three seconds, and ends the export.
 func (p *Provider) Shutdown(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, lastExport)
+	ctx, cancel := context.WithTimeout(ctx, lastExportTimeout)
 	defer cancel()
 	if p.tracers == nil {
 		return p.meters.Shutdown(ctx)

@@ -1,0 +1,64 @@
+package metrics
+
+import (
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+var outcomes = [...]timing.Outcome{timing.OK, timing.ClientError, timing.Cancelled, timing.Rejected, timing.Failed}
+
+func outcomeIndex(outcome timing.Outcome) int { return slices.Index(outcomes[:], outcome) }
+
+func outcomeAt(i int) attribute.KeyValue { return attribute.String("outcome", string(outcomes[i])) }
+
+// counters are one series' totals. They are observed together, so each starts at zero and rate() sees its first event.
+type counters struct {
+	ended                          [len(outcomes)]int64
+	met, spills, predicted, cached int64
+}
+
+func (c *counters) count(r *Request) {
+	c.ended[outcomeIndex(r.Outcome)]++
+	if r.Met {
+		c.met++
+	}
+	if r.Spilled {
+		c.spills++
+	}
+	if r.CachedKnown {
+		c.predicted += int64(r.PredictedCached)
+		c.cached += int64(max(0, r.CachedTokens))
+	}
+}
+
+func (m *Metrics) observeSeries(b *builder) {
+	var (
+		ended     = b.total("router.requests", "Requests that have ended.")
+		met       = b.total("router.objectives.met", "Requests that succeeded within routing.slo.")
+		spills    = b.total("router.spills", "Requests placed outside the precision that their length prefers.")
+		predicted = b.total("router.cache.predicted_tokens", "Prompt tokens expected to be cached, where the replica reported the actual number.")
+		cached    = b.total("router.cache.actual_tokens", "Prompt tokens that replicas reported as cached.")
+	)
+	b.collect(func(o metric.Observer) {
+		for _, s := range m.series.all() {
+			s.mu.Lock()
+			m.histograms.flush(s) // the SDK runs its callbacks before it reads the histograms
+			c := s.counters
+			s.mu.Unlock()
+			labels := metric.WithAttributeSet(s.attributes)
+			for i, n := range c.ended {
+				o.ObserveInt64(ended, n, labels, metric.WithAttributes(outcomeAt(i)))
+			}
+			o.ObserveInt64(met, c.met, labels)
+			o.ObserveInt64(cached, c.cached, labels)
+			if m.gateway {
+				o.ObserveInt64(predicted, c.predicted, labels)
+				o.ObserveInt64(spills, c.spills, labels)
+			}
+		}
+	})
+}
