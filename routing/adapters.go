@@ -7,6 +7,7 @@ import (
 )
 
 // adapterStays is how long an adapter is taken to stay loaded. An engine reports only those that are in use.
+// Longer keeps an adapter on fewer replicas, and more often expects one that has been unloaded.
 const adapterStays = time.Minute
 
 // ObserveAdapters takes the LoRA adapters that a scrape found running. Requests for one prefer the replicas that have it loaded.

@@ -64,15 +64,22 @@ func (c curve) times(f float64) curve {
 	return c
 }
 
+// The filter's variances are of logarithms. Larger ones learn faster, and follow noise further.
 const (
-	scaleDoubt = 9     // prior variance of the logarithm of all terms together: an engine may be 100 times slower
-	shapeDoubt = 0.5   // and of each term alone
-	noise      = 0.04  // variance of the logarithm of one measurement
-	drift      = 1e-5  // variance that each measurement adds, to each term and to all together, since engines change
-	enough     = 16    // measurements before a fit is trusted
-	goodError  = 0.3   // a mean error below this earns trust
-	badError   = 0.45  // and one above this loses it
-	leastTerm  = 1e-16 // keeps the terms that an engine lacks from vanishing for good
+	scaleVariance       = 9    // at first, of all terms together: an engine may be 100 times slower
+	shapeVariance       = 0.5  // at first, of each term alone
+	measurementVariance = 0.04 // of one measurement; this one slows learning as it grows
+	driftVariance       = 1e-5 // added by each measurement, to each term and to all together, since engines change
+	untrustedDrift      = 50   // times as much is added while the fit is bad
+
+	// A fit earns trust after enoughSamples with a mean error below goodError, and loses it above badError.
+	// Stricter values rank by tokens alone for longer. The gap between the two keeps trust from flapping.
+	enoughSamples = 16
+	goodError     = 0.3
+	badError      = 0.45
+	fitMemory     = 64 // measurements that a pool's means cover; more is steadier, and slower to see a change
+
+	leastTerm = 1e-16 // keeps the terms that an engine lacks from vanishing for good
 )
 
 // fit learns a curve with an extended Kalman filter on the logarithms of its terms. So terms stay positive, errors are
@@ -80,7 +87,7 @@ const (
 type fit struct {
 	curve      curve
 	covariance [terms][terms]float64
-	miss       average // of |log(measured / predicted)|
+	meanError  average // of |log(measured / predicted)|
 	trusted    bool
 }
 
@@ -88,9 +95,9 @@ func newFit() fit {
 	f := fit{curve: publishedCurve()}
 	for i := range terms {
 		for j := range terms {
-			f.covariance[i][j] = scaleDoubt
+			f.covariance[i][j] = scaleVariance
 		}
-		f.covariance[i][i] += shapeDoubt
+		f.covariance[i][i] += shapeVariance
 	}
 	return f
 }
@@ -98,40 +105,40 @@ func newFit() fit {
 // add learns that a took so many seconds, and returns log(measured / predicted). The weight is at most 1.
 func (f *fit) add(a amounts, measured, weight float64) float64 {
 	predicted := f.curve.seconds(a)
-	surprise := math.Log(measured / predicted)
+	logError := math.Log(measured / predicted)
 	var share, gain [terms]float64
 	for i := range terms {
 		share[i] = f.curve[i] * a[i] / predicted
 	}
-	variance := noise / weight
+	variance := measurementVariance / weight
 	for i := range terms {
 		for j := range terms {
 			gain[i] += f.covariance[i][j] * share[j]
 		}
 		variance += gain[i] * share[i]
 	}
-	variance *= max(1, math.Abs(surprise)/math.Sqrt(variance)) // an outlier pulls no harder than one deviation
-	wander := drift * weight
+	variance *= max(1, math.Abs(logError)/math.Sqrt(variance)) // an outlier pulls no harder than one deviation
+	drift := driftVariance * weight
 	if !f.trusted {
-		wander *= 50
+		drift *= untrustedDrift
 	}
 	for i := range terms {
 		k := gain[i] / variance
-		f.curve[i] = max(f.curve[i]*math.Exp(k*surprise), leastTerm)
+		f.curve[i] = max(f.curve[i]*math.Exp(k*logError), leastTerm)
 		for j := range terms {
-			f.covariance[i][j] += wander - k*gain[j]
+			f.covariance[i][j] += drift - k*gain[j]
 		}
-		if f.covariance[i][i] < 2*shapeDoubt {
-			f.covariance[i][i] += wander
+		if f.covariance[i][i] < 2*shapeVariance {
+			f.covariance[i][i] += drift
 		}
 	}
-	f.miss.add(min(math.Abs(surprise), 1), weight, 64)
-	f.trusted = f.miss.weight >= enough && (f.miss.value < goodError || f.trusted && f.miss.value < badError)
-	return surprise
+	f.meanError.add(min(math.Abs(logError), 1), weight, fitMemory)
+	f.trusted = f.meanError.weight >= enoughSamples && (f.meanError.value < goodError || f.trusted && f.meanError.value < badError)
+	return logError
 }
 
-// doubt is the variance of the logarithm of the time predicted for a.
-func (f *fit) doubt(a amounts) float64 {
+// variance is that of the logarithm of the time predicted for a.
+func (f *fit) variance(a amounts) float64 {
 	total, sum := f.curve.seconds(a), 0.0
 	for i := range terms {
 		for j := range terms {
@@ -149,21 +156,29 @@ func (a *average) add(value, weight, memory float64) {
 	a.value += (value - a.value) * weight / a.weight
 }
 
-// pace is how much longer things take than predicted.
-type pace struct {
+const (
+	// speedMemory is the measurements that a speedRatio covers. More is steadier, and slower to see a replica degrade.
+	speedMemory = 32
+	// idleFade is the weight with which each scrape of an idle replica says that it is like the others.
+	// More tries a slow replica again sooner.
+	idleFade = 0.5
+)
+
+// speedRatio is how much longer things take than predicted.
+type speedRatio struct {
 	log    average
 	excess float64 // the factor, less 1
 }
 
-// add takes log(measured / predicted). A pace within the tolerance, or with little evidence, counts as none.
-func (p *pace) add(surprise, weight, tolerance float64) {
-	p.log.add(surprise, weight, 32)
-	p.excess = 0
-	if math.Abs(p.log.value)*min(1, p.log.weight/enough) > tolerance {
-		p.excess = math.Exp(p.log.value) - 1
+// add takes log(measured / predicted). A ratio within the tolerance, or with little evidence, counts as 1.
+func (s *speedRatio) add(logError, weight, tolerance float64) {
+	s.log.add(logError, weight, speedMemory)
+	s.excess = 0
+	if math.Abs(s.log.value)*min(1, s.log.weight/enoughSamples) > tolerance {
+		s.excess = math.Exp(s.log.value) - 1
 	}
 }
 
-func (p *pace) factor() float64 { return 1 + p.excess }
+func (s *speedRatio) factor() float64 { return 1 + s.excess }
 
-func (p *pace) fade() { p.add(0, 0.5, lagTolerance) }
+func (s *speedRatio) fade() { s.add(0, idleFade, slowdownTolerance) }

@@ -1,17 +1,20 @@
 package routing
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
 
 const (
-	lookahead = 4  // how many tickets that cannot start are passed over, per set of eligible replicas
-	longQueue = 64 // a longer one is gone through only every passPeriod
-	crowded   = 4  // timely tickets per replica that show the fleet to be saturated
-
+	// lookahead is how many tickets that cannot start are passed over, for each set of eligible replicas.
+	// More finds more that can, and takes more CPU.
+	lookahead = 4
+	// A queue of more than longQueue tickets is gone through only every passPeriod, which saves CPU and adds that delay.
+	longQueue  = 64
 	passPeriod = 10 * time.Millisecond
+	// saturatedQueue is the timely tickets for each replica that show a model to be saturated.
+	// Fewer protect running streams sooner, and hold requests through bursts that would have passed.
+	saturatedQueue = 4
 )
 
 // Queued counts the tickets that Dispatch has yet to return.
@@ -35,11 +38,17 @@ func (r *Router) Dispatch(now time.Duration) []*Ticket {
 	return done
 }
 
+// refuseStranded refuses the tickets that a change to the fleet has left with no replica, and files the others under
+// the model that now serves their name.
 func (r *Router) refuseStranded(now time.Duration) {
 	q := &r.queue
 	for _, t := range slices.Concat(q.timely, q.deferred) {
 		if len(r.eligible(now, t)) == 0 {
 			q.refuse(t, ErrNoReplica)
+		} else if m := r.names[t.request.Model].model; m != t.model {
+			q.unlist(t)
+			t.model = m
+			q.insert(t)
 		}
 	}
 	q.recheck = false
@@ -49,33 +58,38 @@ func (r *Router) refuseStranded(now time.Duration) {
 func (r *Router) pass(now time.Duration) []*Ticket {
 	q := &r.queue
 	for _, p := range r.replicas {
-		p.claim = nil
+		p.nextInLine = nil
 	}
-	wait := r.options.patience()
-	q.deferOlder(now - wait)
-	if len(q.timely) > crowded*len(r.replicas) || len(q.deferred) > 0 && q.deferred[0].class == interactiveClass {
-		q.saturatedUntil = now + wait
+	q.deferOlder(now - r.options.timelyFor())
+	var placed []*Ticket
+	for _, m := range r.models {
+		r.noteSaturation(now, m)
+		placed = r.serveOwed(now, m, placed)
 	}
-	placed := r.serveOwed(now)
 	q.lanes = q.lanes[:0]
 	placed = r.serve(now, &q.timely, placed)
-	// While the queue overflows, an opening is better left to the next arrival.
-	if now >= q.overflowsUntil || slices.ContainsFunc(r.replicas, (*replica).idle) {
-		placed = r.serve(now, &q.deferred, placed)
-	}
-	return placed
+	return r.serve(now, &q.deferred, placed)
 }
 
-func (p *replica) idle() bool { return p.state == Healthy && len(p.tickets) == 0 }
+// noteSaturation decides whether m is saturated, and whether its deferred tickets may start in this pass.
+func (r *Router) noteSaturation(now time.Duration, m *baseModel) {
+	late := m.deferred > 0 && slices.ContainsFunc(r.queue.deferred, func(t *Ticket) bool { return t.model == m && t.class == interactiveClass })
+	if late || m.timely > saturatedQueue*m.replicas {
+		m.saturatedUntil = now + r.options.timelyFor()
+	}
+	// While the queue overflows, an opening is better left to the next arrival.
+	m.skipsDeferred = now < m.overflowsUntil && !slices.ContainsFunc(r.replicas, func(p *replica) bool {
+		return p.pool.model == m && p.state == Healthy && len(p.tickets) == 0
+	})
+}
 
-// serveOwed places those who have waited longest, for as long as they are owed a turn.
-func (r *Router) serveOwed(now time.Duration) []*Ticket {
-	q := &r.queue
-	var placed []*Ticket
-	for len(q.deferred) > 0 {
-		t := slices.MinFunc(q.deferred, func(a, b *Ticket) int { return cmp.Compare(a.request.Arrival, b.request.Arrival) })
-		overdue := t.class == interactiveClass && now-t.request.Arrival > longestWait*r.options.TTFT && q.late.value < overloaded
-		if t.owed = q.debt >= t.size() || overdue; !t.owed || !r.leaves(now, t) {
+// serveOwed places m's tickets that have waited longest, for as long as they are owed a turn, and appends them to placed.
+func (r *Router) serveOwed(now time.Duration, m *baseModel, placed []*Ticket) []*Ticket {
+	for m.deferred > 0 {
+		t := r.queue.oldestDeferred(m)
+		overdue := t.class == interactiveClass && now-t.request.Arrival > longestWait*r.options.TTFT && !m.overloaded()
+		t.owed = m.debt >= t.size() || overdue
+		if !t.owed || !r.leaves(now, t) {
 			break
 		}
 		placed = append(placed, t)
@@ -83,11 +97,20 @@ func (r *Router) serveOwed(now time.Duration) []*Ticket {
 	return placed
 }
 
+func (q *queue) oldestDeferred(m *baseModel) (oldest *Ticket) {
+	for _, t := range q.deferred {
+		if t.model == m && (oldest == nil || t.request.Arrival < oldest.request.Arrival) {
+			oldest = t
+		}
+	}
+	return oldest
+}
+
 // serve places what it can of one line, in order, and appends that to placed.
 func (r *Router) serve(now time.Duration, line *[]*Ticket, placed []*Ticket) []*Ticket {
 	for i := 0; i < len(*line); {
 		t := (*line)[i]
-		if blocked := r.queue.blocked(t); *blocked < lookahead {
+		if blocked := r.queue.blocked(t); *blocked < lookahead && (!t.deferred || !t.model.skipsDeferred) {
 			if r.leaves(now, t) {
 				placed = append(placed, t)
 				continue

@@ -6,42 +6,48 @@ import (
 )
 
 const (
-	demandMemory = 10 * time.Second // the time constant of the rates below
+	// demandMemory is the time constant of a tenant's demand. A longer one overlooks bursts, and is slower to stop a flood.
+	demandMemory = 10 * time.Second
+	// demandExpiry is how long a silent tenant still counts as one of those who share.
+	demandExpiry = 6 * demandMemory
+	// reviewPeriod is how often tenants are compared. Each review takes time in proportion to their number.
 	reviewPeriod = 100 * time.Millisecond
-	forgotten    = 6 * demandMemory
-	modestShare  = 0.8 // of an equal share
+	// underShareLimit is the part of an equal share below which a tenant is protected. Nearer 1, equal tenants would
+	// take turns at being protected from each other, which costs throughput.
+	underShareLimit = 0.8
 )
 
-// fairness tells the tenants that ask for less than an equal share of the fleet from those that ask for more.
+// fairness tells the tenants that ask for less than an equal share of a model from those that ask for more.
 // The order of the queue alone cannot protect the first kind, since the second would fill the replicas ahead of them.
 type fairness struct {
-	appetites map[account]*appetite
-	placed    float64 // recent tokens, of all
-	reviewed  time.Duration
+	demands  map[account]*demand
+	placed   float64 // recent tokens, of all
+	reviewed time.Duration
 }
 
-// appetite is one account's recent demand. With one account, it is neither modest nor greedy.
-type appetite struct {
-	asked  float64 // recent tokens
-	seen   time.Duration
-	modest bool // its requests are not held back to protect running streams, and never step behind others
-	greedy bool // its requests start only where they delay no one's first token
+// demand is what one account has asked for lately. An account that is alone is neither under nor over its share.
+type demand struct {
+	asked      float64 // recent tokens
+	seen       time.Duration
+	underShare bool // its requests are not held back to protect running streams, and never step behind others
+	overShare  bool // its requests start only where they delay no one's first token
 }
 
-func (t *Ticket) modest() bool { return t.appetite != nil && t.appetite.modest }
-func (t *Ticket) greedy() bool { return t.appetite != nil && t.appetite.greedy }
+func (t *Ticket) underShare() bool { return t.demand != nil && t.demand.underShare }
+func (t *Ticket) overShare() bool  { return t.demand != nil && t.demand.overShare }
 
 // note counts a new request.
 func (f *fairness) note(now time.Duration, t *Ticket) {
 	if t.class == retryClass {
 		return
 	}
-	a, known := f.appetites[t.account]
+	d, known := f.demands[t.account]
 	if !known {
-		a = new(appetite)
-		f.appetites[t.account] = a
+		d = new(demand)
+		f.demands[t.account] = d
 	}
-	if t.appetite, a.asked, a.seen = a, a.asked+t.size(), now; !known || now >= f.reviewed+reviewPeriod {
+	t.demand, d.asked, d.seen = d, d.asked+t.size(), now
+	if !known || now >= f.reviewed+reviewPeriod {
 		f.review(now)
 	}
 }
@@ -49,22 +55,23 @@ func (f *fairness) note(now time.Duration, t *Ticket) {
 func (f *fairness) review(now time.Duration) {
 	kept, interactive := math.Exp(-float64(now-f.reviewed)/float64(demandMemory)), 0.0
 	f.placed, f.reviewed = f.placed*kept, now
-	for key, a := range f.appetites {
-		if a.asked, a.modest, a.greedy = a.asked*kept, false, false; now-a.seen > forgotten {
-			delete(f.appetites, key)
+	for key, d := range f.demands {
+		d.asked, d.underShare, d.overShare = d.asked*kept, false, false
+		if now-d.seen > demandExpiry {
+			delete(f.demands, key)
 		} else if key.class == interactiveClass {
 			interactive++
 		}
 	}
-	if len(f.appetites) < 2 || interactive == 0 {
+	if len(f.demands) < 2 || interactive == 0 {
 		return
 	}
-	share, anyModest := f.placed/interactive, false
-	for key, a := range f.appetites {
-		a.modest = key.class == interactiveClass && a.asked < modestShare*share
-		anyModest = anyModest || a.modest
+	share, anyUnder := f.placed/interactive, false
+	for key, d := range f.demands {
+		d.underShare = key.class == interactiveClass && d.asked < underShareLimit*share
+		anyUnder = anyUnder || d.underShare
 	}
-	for key, a := range f.appetites {
-		a.greedy = key.class == batchClass || anyModest && a.asked > share
+	for key, d := range f.demands {
+		d.overShare = key.class == batchClass || anyUnder && d.asked > share
 	}
 }

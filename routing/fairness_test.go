@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestFloodLeavesAModestTenantAnOpenReplica(t *testing.T) {
+func TestFloodLeavesASteadyTenantAnOpenReplica(t *testing.T) {
 	for name, flood := range map[string]Request{"another tenant": {Tenant: "flood"}, "batch": {Tenant: "flood", Batch: true}} {
 		t.Run(name, func(t *testing.T) {
 			g := newRig(t, Options{}, equal(2)...)

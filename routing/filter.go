@@ -8,14 +8,19 @@ import (
 )
 
 const (
-	lengthMargin  = 1.1 // on an estimated prompt, since an engine may cut the answer rather than refuse
+	// lengthMargin pads an estimated prompt, since an engine may cut the answer rather than refuse. More sends more
+	// requests to the replicas with the largest limit.
+	lengthMargin = 1.1
+	// longAnswer is the room for an answer with no limit, in mean answers. It trades the same.
+	longAnswer = 4
+	// maxCandidates is how many replicas get the costly look at their risk, and appear in a Placement.
 	maxCandidates = 8
 )
 
 // offer is one replica's part in one decision.
 type offer struct {
 	Candidate
-	host
+	listing
 	match  match
 	cached float64 // tokens that the replica is expected to reuse
 	work   work    // the prefill that remains
@@ -30,9 +35,9 @@ func (o *offer) ttft(now time.Duration) float64 {
 	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch()))
 }
 
-func (t *Ticket) allows(h host) bool { return h.replica.state == Healthy && t.suits(h) }
+func (t *Ticket) allows(h listing) bool { return h.replica.state == Healthy && t.suits(h) }
 
-func (t *Ticket) suits(h host) bool {
+func (t *Ticket) suits(h listing) bool {
 	q := &t.request
 	return (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan) &&
 		(len(q.Only) == 0 || slices.Contains(q.Only, h.replica.ID))
@@ -40,15 +45,15 @@ func (t *Ticket) suits(h host) bool {
 
 // eligible returns the replicas that may serve t, busy or not. They are valid until the next call.
 func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
-	model, q := r.models[t.request.Model], &t.request
-	if model == nil {
+	name, q := r.names[t.request.Model], &t.request
+	if name == nil {
 		return nil
 	}
 	offers, largest := r.offers[:0], 0
-	for _, h := range model.hosts {
+	for _, h := range name.listings {
 		if t.allows(h) {
 			h.replica.settle(now)
-			offers, largest = append(offers, offer{host: h}), max(largest, h.maxLen)
+			offers, largest = append(offers, offer{listing: h}), max(largest, h.maxLen)
 		}
 	}
 	r.offers = offers
@@ -83,13 +88,13 @@ func (t *Ticket) contextNeeded() float64 {
 	if t.request.MaxTokens > 0 {
 		return prompt + float64(t.request.MaxTokens)
 	}
-	return prompt + 4*t.output
+	return prompt + longAnswer*t.output
 }
 
 // contextLikely has no margin, and room for a long answer but not the longest. An engine refuses a max_tokens above its limit.
 func (t *Ticket) contextLikely() float64 {
 	limit := float64(t.request.MaxTokens)
-	return max(limit, t.prompt+min(4*t.output, cmp.Or(limit, math.Inf(1))))
+	return max(limit, t.prompt+min(longAnswer*t.output, cmp.Or(limit, math.Inf(1))))
 }
 
 // available drops the replicas that are at their limit, and newcomers that have their share for now.
@@ -106,8 +111,8 @@ func (r *Router) available(now time.Duration, t *Ticket, offers []offer) []offer
 	}
 	return keep(offers, func(o *offer) bool {
 		p := o.replica
-		if limit > 0 && (len(p.tickets) >= limit || p.claimedBefore(t)) {
-			p.await(t)
+		if limit > 0 && (len(p.tickets) >= limit || p.keptFrom(t)) {
+			p.keepFor(t)
 			return false
 		}
 		if now >= p.warmAt || warm == 0 {
@@ -141,7 +146,7 @@ func keep(offers []offer, pass func(*offer) bool) []offer {
 }
 
 func (r *Router) roomier(t *Ticket, maxLen int) bool {
-	return maxLen > 0 && slices.ContainsFunc(r.models[t.request.Model].hosts, func(h host) bool { return h.maxLen > maxLen && t.suits(h) })
+	return maxLen > 0 && slices.ContainsFunc(r.names[t.request.Model].listings, func(h listing) bool { return h.maxLen > maxLen && t.suits(h) })
 }
 
 // matchPrefixes works out how much of t's prompt each replica would have to compute.
@@ -156,16 +161,16 @@ func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
 	for i := range offers {
 		o := &offers[i]
 		p := o.replica
-		p.curve = r.curveOf(p, fitted)
+		p.curve = p.expectedCurve(t.model, fitted)
 		o.tie = rendezvous(key, p)
 		if !p.NoPrefixCache {
-			o.match = p.shadow.match(t)
+			o.match = p.cache.gpu.match(t)
 		}
 		prompt := t.prompt
 		if o.maxLen > 0 {
 			prompt = min(prompt, float64(o.maxLen)*t.sequences) // any more is refused at once
 		}
-		o.cached = min(o.match.tokens*p.hits.trust(), prompt)
+		o.cached = min(o.match.tokens*p.cache.hits.trust(), prompt)
 		o.work = prefillOf(o.cached, prompt)
 	}
 }

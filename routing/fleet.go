@@ -35,47 +35,38 @@ type Replica struct {
 }
 
 const (
-	assumedKVTokens = 500_000          // sizes the shadow of a replica that does not report its capacity
-	startTogether   = 2 * time.Second  // replicas that turn healthy within this time of the first need no warm-up
-	warmUp          = 20 * time.Second // until a newcomer may hold as many requests as the others
+	// assumedKVTokens sizes the cache index of a replica that does not report its capacity.
+	assumedKVTokens = 500_000
+	// warmUp is how long a newcomer takes to get its full share. A shorter one floods a replica whose cache is empty.
+	warmUp = 20 * time.Second
+	// startTogether is how soon after the first a replica must turn healthy to need no warm-up.
+	startTogether = 2 * time.Second
 )
 
 type replica struct {
 	Replica
 	ledger
 	scraped
-	tempo
+	recentSpeed
+	cache cacheIndex
 
 	state         State
 	healthySince  time.Duration
 	warmAt        time.Duration
 	seed          uint64 // for rendezvous hashing
 	lastPlacement uint64
-	claim         *Ticket // the first in line of the queued tickets that wait for this replica
+	nextInLine    *Ticket // the first of the queued tickets that wait for this replica
 
-	pool   *pool
-	lag    pace  // against its pool
-	curve  curve // what is expected of it now
-	shadow *shadow
-	hits   hitRecord
-}
-
-// served lists the replicas of one model.
-type served struct {
-	hosts  []host
-	habits *habits
-}
-
-type host struct {
-	replica *replica
-	maxLen  int
+	pool     *pool
+	slowdown speedRatio // against its pool
+	curve    curve      // what is expected of it now
 }
 
 // Upsert adds a replica, which starts Down, or updates its description.
 func (r *Router) Upsert(_ time.Duration, d Replica) {
 	p := r.byID[d.ID]
 	if p == nil {
-		p = &replica{state: Down, seed: xxh3.HashString(d.ID), shadow: newShadow(), scraped: scraped{density: 1}}
+		p = &replica{state: Down, seed: xxh3.HashString(d.ID), ledger: newLedger(), cache: newCacheIndex(), scraped: scraped{density: 1}}
 		r.byID[d.ID], r.replicas = p, append(r.replicas, p)
 	} else if p.Pool == d.Pool && p.Precision == d.Precision && p.KVTokens == d.KVTokens &&
 		p.NoPrefixCache == d.NoPrefixCache && slices.Equal(p.Models, d.Models) {
@@ -115,52 +106,74 @@ func (r *Router) SetState(now time.Duration, id string, state State) {
 // Restarted forgets what a replica had cached, and how it compared with its pool.
 func (r *Router) Restarted(_ time.Duration, id string) {
 	if p := r.byID[id]; p != nil {
-		p.shadow, p.hits, p.lag, p.scraped = newShadow(), hitRecord{}, pace{}, scraped{density: 1}
+		p.cache, p.slowdown, p.scraped = newCacheIndex(), speedRatio{}, scraped{density: 1}
 	}
 }
 
-// index rebuilds the models and pools from the replicas, keeping what was learned of those that remain.
+// index rebuilds the models, pools and names from the replicas, keeping what was learned of those that remain.
 func (r *Router) index() {
-	before := r.models
-	r.models = map[string]*served{}
-	model := func(name string) *served {
-		if r.models[name] == nil {
-			if old := before[name]; old != nil {
-				r.models[name] = &served{habits: old.habits}
-			} else {
-				r.models[name] = &served{habits: newHabits()}
-			}
-		}
-		return r.models[name]
-	}
-	anyModel := model("")
+	var models []*baseModel
 	var pools []*pool
 	for _, p := range r.replicas {
-		var base Model
-		for i, m := range p.Models {
-			if i == 0 {
-				base = m
-			}
-			s := model(m.Name)
-			if m.Name != "" && (len(s.hosts) == 0 || s.hosts[len(s.hosts)-1].replica != p) {
-				s.hosts = append(s.hosts, host{p, m.MaxLen})
-			}
-		}
-		anyModel.hosts = append(anyModel.hosts, host{p, base.MaxLen})
-		p.pool = r.poolOf(poolKey{p.Pool, base.Name, p.Precision})
+		p.pool = r.poolOf(p)
 		if !slices.Contains(pools, p.pool) {
 			pools = append(pools, p.pool)
 		}
+		if !slices.Contains(models, p.pool.model) {
+			models, p.pool.model.replicas = append(models, p.pool.model), 0
+		}
+		p.pool.model.replicas++
 	}
-	r.pools, r.queue.recheck = pools, true
+	r.models, r.pools, r.queue.recheck = models, pools, true
+	r.indexNames()
 }
 
-func (r *Router) poolOf(key poolKey) *pool {
+func (r *Router) indexNames() {
+	before := r.names
+	r.names = map[string]*servedName{}
+	named := func(name string, model *baseModel) *servedName {
+		if r.names[name] == nil {
+			if old := before[name]; old != nil {
+				r.names[name] = &servedName{model: model, traffic: old.traffic}
+			} else {
+				r.names[name] = &servedName{model: model, traffic: newTraffic()}
+			}
+		}
+		return r.names[name]
+	}
+	for _, p := range r.replicas {
+		for _, m := range append([]Model{{MaxLen: p.base().MaxLen}}, p.Models...) {
+			s := named(m.Name, p.pool.model)
+			if len(s.listings) == 0 || s.listings[len(s.listings)-1].replica != p {
+				s.listings = append(s.listings, listing{p, m.MaxLen})
+			}
+		}
+	}
+	named("", newBaseModel("")) // a request for any model is known even to an empty fleet
+}
+
+func (p *replica) base() Model {
+	if len(p.Models) == 0 {
+		return Model{}
+	}
+	return p.Models[0]
+}
+
+func (r *Router) poolOf(p *replica) *pool {
+	key := poolKey{p.Pool, r.modelNamed(p.base().Name), p.Precision}
 	i := slices.IndexFunc(r.pools, func(p *pool) bool { return p.poolKey == key })
 	if i < 0 {
 		i, r.pools = len(r.pools), append(r.pools, newPool(key))
 	}
 	return r.pools[i]
+}
+
+func (r *Router) modelNamed(name string) *baseModel {
+	i := slices.IndexFunc(r.models, func(m *baseModel) bool { return m.name == name })
+	if i < 0 {
+		i, r.models = len(r.models), append(r.models, newBaseModel(name))
+	}
+	return r.models[i]
 }
 
 // capacity is the size of the replica's KV cache in tokens, or a guess.

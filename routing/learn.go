@@ -2,15 +2,33 @@ package routing
 
 import (
 	"math"
+	"time"
 
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-const lagTolerance = 0.2 // a replica this close to its pool is taken for the same, so that ties stay ties
+const (
+	// slowdownTolerance is how far a replica may differ from its pool and be taken for the same. Less shifts work for
+	// smaller differences, and lets noise break ties that would keep separate routers in agreement.
+	slowdownTolerance = 0.2
+	// biasMemory is the measurements in a pool's latest error. Few, so that a change in all its replicas is blamed on none.
+	biasMemory = 4
+	// assumedPrefill is a pool's mean prefill, in seconds, before any is measured.
+	assumedPrefill = 0.05
+	// leastSequenceCost is the share of a step that each sequence is taken to add, even where load has not shown yet.
+	leastSequenceCost = 0.001
+	// breakEvenPeriod is the answers between searches for the break-even. Fewer follow the fits sooner, for more CPU.
+	breakEvenPeriod = 32
+
+	// A measurement weighs less the less it says about the curve. Higher weights learn faster, from noisier evidence.
+	halfWeightSteps  = 16  // an answer of this many tokens weighs half
+	unstreamedWeight = 0.5 // prefill and decoding were timed together
+)
 
 type poolKey struct {
-	name, model string
-	precision   Precision
+	name      string
+	model     *baseModel
+	precision Precision
 }
 
 // pool is what has been learned of replicas that should be alike.
@@ -24,7 +42,7 @@ type pool struct {
 }
 
 func newPool(key poolKey) *pool {
-	return &pool{poolKey: key, fit: newFit(), meanPrefill: average{0.05, 1}}
+	return &pool{poolKey: key, fit: newFit(), meanPrefill: average{assumedPrefill, 1}}
 }
 
 func (p *pool) tokensPerEvent() float64 {
@@ -35,17 +53,17 @@ func (p *pool) tokensPerEvent() float64 {
 }
 
 // known reports whether the pool's curve can be compared with the objectives.
-func (p *pool) known() bool { return p.trusted && p.decodes >= enough/2 }
+func (p *pool) known() bool { return p.trusted && p.decodes >= enoughSamples/2 }
 
-// curveOf is the curve to expect of p. Unless all the replicas compared have a good fit, they get one shape and scale,
+// expectedCurve is the curve to expect of p. Unless all the replicas compared have a good fit, they get one shape and scale,
 // which ranks them by their tokens and requests alone.
-func (r *Router) curveOf(p *replica, fitted bool) curve {
+func (p *replica) expectedCurve(m *baseModel, fitted bool) curve {
 	if fitted {
-		c := p.pool.curve.times(p.lag.factor())
-		c[perSequence] = max(c[perSequence], c[perStep]/1000) // load must count even where it has not shown yet
+		c := p.pool.curve.times(p.slowdown.factor())
+		c[perSequence] = max(c[perSequence], leastSequenceCost*c[perStep])
 		return c
 	}
-	return publishedCurve().times(r.pace.factor() * p.lag.factor())
+	return publishedCurve().times(m.speed.factor() * p.slowdown.factor())
 }
 
 // learn takes the record of a ticket that succeeded.
@@ -54,12 +72,12 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	if t.sequences > 1 {
 		return // its counts are sums over sequences
 	}
-	t.habits.learn(&t.request, record)
+	t.traffic.learn(&t.request, record)
 	missed := 0.0
 	if record.TPOT > r.options.TPOT {
 		missed = 1
 	}
-	r.outrun.add(missed, 1, 256)
+	t.model.tpotMisses.add(missed, 1, shareMemory)
 	if t.request.Media > 0 {
 		return // its time includes an encoder's
 	}
@@ -69,27 +87,24 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 		cached := float64(t.placement.CachedTokens) * prompt / t.prompt
 		if record.CachedKnown {
 			cached = float64(record.CachedTokens)
-			p.hits.reply(t.promised*prompt/t.prompt, cached)
+			p.cache.hits.reply(t.promised*prompt/t.prompt, cached)
 		}
 		own = prefillOf(min(max(cached, 0), prompt), prompt)
 	}
-	p.pool.meanPrefill.add(t.workTime, 1, 64)
+	p.pool.meanPrefill.add(t.workTime, 1, fitMemory)
 
-	// The less of a wait was the request's own prefill, the less is known of it.
-	clarity := (own.tokens + 256) / (own.tokens + 256 + t.ahead.tokens + t.behind)
-	clarity = max(clarity*clarity, 0.01)
 	first, rest := firstToken(own.plus(t.ahead), t.met), t.decoded(record)
 	switch {
 	case record.Events > 0:
-		r.measure(p, first, seconds(record.TTFT), clarity)
+		t.measure(first, seconds(record.TTFT), 1)
 		if record.TTFT > 0 {
-			r.ttftError.add(math.Abs(float64(t.placement.PredictedTTFT-record.TTFT))/float64(max(t.placement.PredictedTTFT, record.TTFT)), 1, 256)
+			r.ttftError.add(math.Abs(float64(t.placement.PredictedTTFT-record.TTFT))/float64(max(t.placement.PredictedTTFT, record.TTFT)), 1, shareMemory)
 		}
 		if steps := rest[perStep]; steps > 0 && record.Events > 1 {
-			p.pool.tokens.add(steps, 1, 64)
-			p.pool.events.add(float64(record.Events-1), 1, 64)
+			p.pool.tokens.add(steps, 1, fitMemory)
+			p.pool.events.add(float64(record.Events-1), 1, fitMemory)
 			p.pool.decodes++
-			r.measure(p, rest, seconds(record.TPOT)*steps, steps/(steps+16))
+			t.measure(rest, seconds(record.TPOT)*steps, steps/(steps+halfWeightSteps))
 		}
 	case record.Exact:
 		for i := range first {
@@ -98,10 +113,12 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 		if rest[perStep] > 0 {
 			p.pool.decodes++
 		}
-		r.measure(p, first, seconds(record.Duration), 0.5)
+		t.measure(first, seconds(record.Duration), unstreamedWeight)
 	}
-	if r.measured++; r.measured%32 == 0 {
-		r.findBreakEven(t.habits.output.value)
+	m := p.pool.model
+	m.measured++
+	if m.measured%breakEvenPeriod == 0 {
+		r.findBreakEven(m, t.traffic.output.value)
 	}
 }
 
@@ -109,7 +126,7 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 func (t *Ticket) decoded(record *timing.Record) amounts {
 	from, to := &t.atFirst, &t.replica.meter
 	mean := batch{1, t.prompt}
-	if weight := to.weight - from.weight; weight > 1e-6 {
+	if weight := to.weight - from.weight; weight > seconds(time.Microsecond) {
 		mean = batch{max((to.batch.sequences-from.batch.sequences)/weight, 1), max((to.batch.context-from.batch.context)/weight, 0)}
 	}
 	mean.add(t.replica.foreign.sequences, t.replica.foreign.context)
@@ -117,60 +134,19 @@ func (t *Ticket) decoded(record *timing.Record) amounts {
 	return decode(float64(max(record.OutputTokens-1, 0)), mean, work{max(prefilled.tokens, 0), max(prefilled.pairs, 0)})
 }
 
-func (r *Router) measure(p *replica, a amounts, measured, weight float64) {
+// measure learns that t's replica took so many seconds for a.
+func (t *Ticket) measure(a amounts, measured, weight float64) {
 	if measured <= 0 {
 		return
 	}
-	published := publishedCurve()
-	r.pace.add(math.Log(measured/published.seconds(a)), weight, 0)
-	lag := p.lag.factor()
-	surprise := p.pool.add(a, measured/lag, weight)
-	// What the whole pool shares is left to its fit. Lags are learned under a bad fit too, since they may be its cause.
-	surprise = min(max(surprise, -1), 1) + math.Log(lag)
-	p.pool.bias.add(surprise, weight, 4)
-	if p.pool.miss.weight >= 2*enough {
-		p.lag.add(surprise-p.pool.bias.value, weight, lagTolerance)
-	}
-}
-
-const (
-	tokensPerMessage = 4   // of a chat template
-	tokensPerMedium  = 800 // an image, typically
-)
-
-// habits is what one model's traffic is like.
-type habits struct {
-	bytes, tokens average // of prompts
-	output        average // tokens
-	lengths       lengths
-}
-
-func newHabits() *habits {
-	return &habits{bytes: average{1000, 1}, tokens: average{250, 1}, output: average{256, 4}, lengths: newLengths(256)}
-}
-
-func (h *habits) promptTokens(q *Request) float64 {
-	if q.Tokens > 0 {
-		return float64(q.Tokens)
-	}
-	return max(1, float64(q.Bytes)*h.tokens.value/h.bytes.value+float64(q.Messages*tokensPerMessage+q.Media*tokensPerMedium))
-}
-
-func (h *habits) outputTokens(q *Request) float64 {
-	if q.MaxTokens > 0 {
-		return min(h.output.value, float64(q.MaxTokens))
-	}
-	return h.output.value
-}
-
-func (h *habits) learn(q *Request, record *timing.Record) {
-	// An answer that a low limit cut short says nothing of how long answers are.
-	if output := float64(record.OutputTokens); output > 0 && (record.OutputTokens != q.MaxTokens || output > h.output.value) {
-		h.output.add(output, 1, 256)
-		h.lengths.add(output)
-	}
-	if record.Exact && record.PromptTokens > 0 && q.Tokens == 0 && q.Media == 0 && q.Bytes > 0 {
-		h.bytes.add(float64(q.Bytes), 1, 256)
-		h.tokens.add(float64(max(record.PromptTokens-q.Messages*tokensPerMessage, 1)), 1, 256)
+	p, published := t.replica, publishedCurve()
+	t.model.speed.add(math.Log(measured/published.seconds(a)), weight, 0)
+	slowdown := p.slowdown.factor()
+	logError := p.pool.add(a, measured/slowdown, weight)
+	// What the whole pool shares is left to its fit. Slowdowns are learned under a bad fit too, since they may be its cause.
+	logError = min(max(logError, -1), 1) + math.Log(slowdown)
+	p.pool.bias.add(logError, weight, biasMemory)
+	if p.pool.meanError.weight >= 2*enoughSamples {
+		p.slowdown.add(logError-p.pool.bias.value, weight, slowdownTolerance)
 	}
 }

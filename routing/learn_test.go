@@ -15,7 +15,8 @@ func TestFitLearnsAnyEngine(t *testing.T) {
 				q.Stream = stream
 				ticket := g.submit(q)
 				r := g.record(ticket, 10<<(i%5))
-				if r.Events = (r.Events + 3) / 4; !stream { // four tokens a chunk
+				r.Events = (r.Events + 3) / 4
+				if !stream { // four tokens a chunk
 					r.Events, r.TTFT, r.TPOT = 0, 0, 0
 				}
 				g.complete(ticket, r)
@@ -50,7 +51,8 @@ func TestSlowReplicaGetsLess(t *testing.T) {
 	g := newRig(t, Options{Policy: "round-robin"}, equal(2)...)
 	for range 400 {
 		ticket := g.submit(g.prompt(100 << g.random.IntN(6)))
-		if g.engine = gpu(); g.placed(ticket).Replica == "0" {
+		g.engine = gpu()
+		if g.placed(ticket).Replica == "0" {
 			g.engine = gpu().times(2)
 		}
 		g.complete(ticket, g.record(ticket, 100))
@@ -76,7 +78,8 @@ func TestBreakEvenFollowsTheFit(t *testing.T) {
 		g := newRig(t, Options{}, pair()...)
 		for i := range 1200 {
 			q := g.prompt(100 << (i / 2 % 11))
-			if q.Pin, g.engine = BF16, gpu(); i%2 == 1 {
+			q.Pin, g.engine = BF16, gpu()
+			if i%2 == 1 {
 				q.Pin, g.engine = FP8, c.fp8
 			}
 			g.serve(q, 100)
@@ -131,4 +134,41 @@ func TestNoPrefixCache(t *testing.T) {
 	q := g.prompt(4000)
 	g.serve(q, 1)
 	between(t, "cached tokens", g.serve(q, 1).CachedTokens, 0, 0)
+}
+
+func twoModels() []Replica {
+	fleet := pair()
+	for _, p := range pair() {
+		p.ID, p.Models = "other-"+p.ID, []Model{{Name: "other", MaxLen: 131_072}}
+		fleet = append(fleet, p)
+	}
+	return fleet
+}
+
+func TestEachModelHasItsOwnBreakEven(t *testing.T) {
+	g := newRig(t, Options{}, twoModels()...)
+	for i := range 2400 {
+		q := g.prompt(100 << (i / 4 % 11))
+		q.Model, q.Pin, g.engine = []string{"m", "other"}[i/2%2], []Precision{BF16, FP8}[i%2], gpu()
+		if q.Model == "m" && q.Pin == FP8 {
+			g.engine = gpu().times(1.3)
+		}
+		g.serve(q, 100)
+	}
+	f := g.Forecast()
+	if !f.FP8Overflow || f.FP8MinTokens != 0 {
+		t.Errorf("the forecast is not the first model's: %+v", f)
+	}
+	for _, p := range f.Pools {
+		if want := map[string]int{"m": 0, "other": 7000}[p.Model]; p.FP8MinTokens != want || p.FP8Overflow != (want == 0) {
+			t.Errorf("want %d: %+v", want, p)
+		}
+	}
+	for model, want := range map[string]Precision{"m": BF16, "lora": BF16, "other": FP8} {
+		q := g.prompt(30_000)
+		q.Model = model
+		if got := g.serve(q, 4).Precision; got != want {
+			t.Errorf("a long prompt for %s went to %s", model, got)
+		}
+	}
 }

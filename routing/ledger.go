@@ -3,11 +3,19 @@ package routing
 import (
 	"slices"
 	"time"
-
-	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-// ledger is the load that the router has put on one replica.
+const (
+	// prefillStepShare is how many decode steps a second holds while a prefill is pending, against one without.
+	prefillStepShare = 0.1
+	// overdueShare is how much longer an overdue prefill is expected to take, as a share of how overdue it is.
+	// More turns away from a stuck replica sooner, and from one that is only a little slow.
+	overdueShare = 0.5
+	// leastAhead is the share of pending prefill that is taken to remain, however overdue it is.
+	leastAhead = 0.1
+)
+
+// ledger is the load that the router has put on one replica: its work, and the memory that it occupies.
 type ledger struct {
 	tickets []*Ticket
 	unseen  []*Ticket // prefilling and not streamed, so that only a prediction says when they start to decode
@@ -19,12 +27,16 @@ type ledger struct {
 
 	all, running batch   // of every ticket, and of those that decode
 	streaming    float64 // sequences whose output has been seen
-	private      float64 // resident tokens that the shadow does not count: answers, and prompts without blocks
 
-	usual     usual
+	prompts *prefixTree // of live requests alone, so that what they share counts once
+	private float64     // resident tokens that cannot be shared: answers, and prompts without blocks
+
+	usual     usualLoad
 	meter     meter
 	meteredAt time.Duration
 }
+
+func newLedger() ledger { return ledger{prompts: newPrefixTree()} }
 
 // batch is what makes a decode step slow.
 type batch struct{ sequences, context float64 }
@@ -43,17 +55,15 @@ type meter struct {
 
 // entry is one ticket's part in a ledger.
 type entry struct {
-	replica *replica
-	index   int // in ledger.tickets
-	shadow  *shadow
-	path    *run
+	replica  *replica
+	index    int // in ledger.tickets
+	resident pin // in ledger.prompts
 
-	promised float64 // tokens that the shadow held
+	promised float64 // tokens that the cache index held
 	work     work
 	workTime float64
-	ahead    work    // prefill that it had to wait for
-	behind   float64 // tokens of later prompts, which may have shared its last prefill step
-	met      batch   // what was decoding when it was placed
+	ahead    work  // prefill that it had to wait for
+	met      batch // what was decoding when it was placed
 	due      time.Duration
 	late     bool    // it misses its TTFT objective, and so has nothing more to lose
 	workedBy float64 // ledger.worked at its first token, as predicted
@@ -70,9 +80,9 @@ func (p *replica) advance(now time.Duration) {
 		return
 	}
 	elapsed := seconds(now - p.meteredAt)
-	p.usual.follow(p, elapsed)
+	p.usual.follow(p.all, elapsed, p.horizon)
 	if p.prefilling > 0 {
-		elapsed *= 0.1
+		elapsed *= prefillStepShare
 	}
 	p.meter.weight += elapsed
 	p.meter.batch.add(p.running.sequences*elapsed, p.running.context*elapsed)
@@ -105,7 +115,7 @@ func (l *ledger) worked(now time.Duration) float64 {
 // backlog is how long a new prompt would wait. The longer a prefill is overdue, the longer it is likely to take yet.
 func (p *replica) backlog(now time.Duration) float64 {
 	left := p.remaining(now)
-	return max(left, -left/2) + p.foreignWaiting*p.pool.meanPrefill.value
+	return max(left, -left*overdueShare) + p.foreignWaiting*p.pool.meanPrefill.value
 }
 
 // batch is all that the replica will decode beside a new request.
@@ -114,7 +124,10 @@ func (p *replica) batch() batch {
 }
 
 // resident is the KV cache that the router's live requests hold, in tokens.
-func (p *replica) resident() float64 { return p.shadow.pinned + p.private }
+func (l *ledger) resident() float64 { return l.prompts.pinned + l.private }
+
+// alreadyResident is the tokens of t's prompt that live requests hold.
+func (l *ledger) alreadyResident(t *Ticket) float64 { return l.prompts.match(t).tokens }
 
 func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 	t.phase = prefilling
@@ -125,7 +138,7 @@ func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 	if p.prefilling == 0 {
 		p.pendingSince = now
 	} else if p.pendingTime > 0 {
-		t.ahead = p.pending.times(max(p.remaining(now)/p.pendingTime, 0.1))
+		t.ahead = p.pending.times(max(p.remaining(now)/p.pendingTime, leastAhead))
 	}
 	p.tickets = append(p.tickets, t)
 	p.prefilling++
@@ -138,13 +151,11 @@ func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 		p.unseen = append(p.unseen, t)
 	}
 	if !p.NoPrefixCache {
-		t.shadow, t.path = p.shadow, p.shadow.pin(t)
+		t.resident = p.prompts.pin(t)
 	}
-	if t.path == nil {
+	if t.resident.last == nil {
 		p.private += t.prompt
 	}
-	p.hits.sent, p.hits.sentPromised = p.hits.sent+t.prompt, p.hits.sentPromised+t.promised
-	p.trimShadow()
 	p.noteExtremes()
 }
 
@@ -165,7 +176,7 @@ func (p *replica) startDecoding(now time.Duration, t *Ticket) {
 	p.pendingSince = now
 	p.meter.prefilled, p.meter.prefillTime = p.meter.prefilled.plus(t.work), p.meter.prefillTime+t.workTime
 	p.running.add(t.sequences, t.prompt)
-	t.phase, t.behind = decoding, p.pending.tokens
+	t.phase = decoding
 	t.firstAt, t.atFirst, t.madeAt, t.workedAt = now, p.meter, now, p.meter.prefillTime
 }
 
@@ -188,10 +199,10 @@ func (p *replica) progress(now time.Duration, t *Ticket, events int) {
 	p.private += more
 }
 
-func (p *replica) close(now time.Duration, t *Ticket, record *timing.Record) {
+// close takes t off the ledger. Its prompt was computed if the replica began to answer.
+func (p *replica) close(now time.Duration, t *Ticket, computed bool) {
 	p.settle(now)
 	p.noteExtremes()
-	computed := record.Outcome == timing.OK || t.made > 0
 	if t.phase == prefilling && computed {
 		p.startDecoding(now, t)
 	}
@@ -211,19 +222,14 @@ func (p *replica) close(now time.Duration, t *Ticket, record *timing.Record) {
 	p.tickets[len(p.tickets)-1] = nil
 	p.tickets = p.tickets[:len(p.tickets)-1]
 
-	if t.path == nil {
+	if t.resident.last == nil {
 		p.private -= t.prompt
-	} else {
-		t.shadow.release(t.path, max(t.made, float64(record.OutputTokens))/t.sequences)
-		added := t.placement.CachedBlocks < len(t.request.Blocks)
-		if !computed && added && t.path.users == 0 && t.path.children == 0 {
-			t.shadow.drop(t.path)
-		}
 	}
-	t.shadow, t.path = nil, nil
+	t.resident.release(0)
+	t.resident = pin{}
+	p.prompts.dropIdle()
 	if len(p.tickets) == 0 { // clear what rounding has left
-		p.all, p.running, p.private, p.shadow.pinned = batch{}, batch{}, 0, 0
+		p.all, p.running, p.private = batch{}, batch{}, 0
 	}
-	p.trimShadow()
 	p.noteExtremes()
 }

@@ -38,6 +38,12 @@ type Options struct {
 	Seed uint64 // read by New only
 }
 
+const (
+	defaultTTFT, defaultTPOT = 5 * time.Second, 50 * time.Millisecond
+	defaultQueueRequests     = 4096
+	defaultQueueBytes        = 256 << 20
+)
+
 func (o Options) resolve() (Options, error) {
 	o.Policy = cmp.Or(o.Policy, costPolicy)
 	if !slices.Contains(Policies(), o.Policy) {
@@ -46,10 +52,10 @@ func (o Options) resolve() (Options, error) {
 	if o.FP8MinTokens < 0 || o.TTFT < 0 || o.TPOT < 0 || o.QueueRequests < 0 || o.QueueBytes < 0 || o.ReplicaConcurrency < 0 {
 		return o, errors.New("a routing threshold, objective or limit is negative")
 	}
-	o.TTFT = cmp.Or(o.TTFT, 5*time.Second)
-	o.TPOT = cmp.Or(o.TPOT, 50*time.Millisecond)
-	o.QueueRequests = cmp.Or(o.QueueRequests, 4096)
-	o.QueueBytes = cmp.Or(o.QueueBytes, 256<<20)
+	o.TTFT = cmp.Or(o.TTFT, defaultTTFT)
+	o.TPOT = cmp.Or(o.TPOT, defaultTPOT)
+	o.QueueRequests = cmp.Or(o.QueueRequests, defaultQueueRequests)
+	o.QueueBytes = cmp.Or(o.QueueBytes, defaultQueueBytes)
 	return o, nil
 }
 

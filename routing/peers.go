@@ -10,11 +10,18 @@ import (
 // If they do not, they meet by hashing.
 
 const (
-	homeWeight    = 4    // times the prefill of what this router has not seen, and another may have sent
-	homeSlack     = 0.2  // of a KV cache: how much fuller than the emptiest a home may be
-	strangeMemory = 0.99 // per scrape
-	ownPrior      = 20   // sequences that a router must have seen of its own
-	fewStrangers  = 0.1  // a share that the timing of scrapes explains
+	// homeWeight prices leaving a prompt's hashed home, in prefills of what another router may have sent there.
+	// More finds more of their prefixes, and balances load less.
+	homeWeight = 4
+	// homeSlack is the share of a KV cache by which a home may be fuller than the emptiest replica. It trades the same.
+	homeSlack = 0.2
+
+	// foreignMemory is how much of the record of foreign load survives each scrape. More is steadier, and slower.
+	foreignMemory = 0.99
+	// ownPrior is the sequences of its own that a router must have seen before it judges the share of others'.
+	ownPrior = 20
+	// foreignNoise is the share of foreign load that the timing of scrapes explains. Less would hash a lone router's requests.
+	foreignNoise = 0.1
 )
 
 // Adopt accounts for a request that another router has placed. Progress and Finish take its ticket like any other.
@@ -25,10 +32,10 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 		return nil
 	}
 	r.queue.rank(t)
-	r.fairness.note(now, t)
+	t.model.fairness.note(now, t)
 	p.settle(now)
 	p.fade(now, r.horizon(t))
-	offers := []offer{{host: host{replica: p}}}
+	offers := []offer{{listing: listing{replica: p}}}
 	r.matchPrefixes(t, offers)
 	t.placement = offers[0].placement(now, t)
 	r.reserve(now, t, &offers[0])
@@ -38,30 +45,30 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 // Recall notes that a replica was sent a prompt some time ago. Call it in the order in which they were sent.
 func (r *Router) Recall(id string, q Request) {
 	if t, p := r.newTicket(q), r.byID[id]; t != nil && p != nil && !p.NoPrefixCache {
-		p.shadow.release(p.shadow.pin(t), t.output)
-		p.trimShadow()
+		p.cache.gpu.pin(t).release(t.output)
+		p.trimIndex()
 	}
 }
 
-// strangers follows how much of the fleet's load the router knows only from scrapes.
-type strangers struct{ own, foreign float64 }
+// foreignLoad follows how much of the fleet's load the router knows only from scrapes.
+type foreignLoad struct{ own, foreign float64 }
 
-func (s *strangers) note(p *replica) {
-	s.own = s.own*strangeMemory + p.all.sequences
-	s.foreign = s.foreign*strangeMemory + p.foreign.sequences
+func (s *foreignLoad) note(p *replica) {
+	s.own = s.own*foreignMemory + p.all.sequences
+	s.foreign = s.foreign*foreignMemory + p.foreign.sequences
 }
 
-func (s *strangers) share() float64 {
+func (s *foreignLoad) share() float64 {
 	if s.own < ownPrior {
 		return 0
 	}
-	return max(s.foreign/(s.foreign+s.own)-fewStrangers, 0)
+	return max(s.foreign/(s.foreign+s.own)-foreignNoise, 0)
 }
 
 // preferHome draws t to the replica that any router would choose for the first block that is new to this one.
 // The rest of a conversation, or of a tenant's requests, may have gone through the others.
 func (r *Router) preferHome(t *Ticket, offers []offer, warmest *offer) {
-	share, known := r.strangers.share(), warmest.match.blocks
+	share, known := r.foreignLoad.share(), warmest.match.blocks
 	if share == 0 || known == len(t.request.Blocks) || known > 0 && !warmest.match.fork {
 		return
 	}

@@ -24,7 +24,7 @@ func policies() []policy {
 		{"llm-d-weights", llmdWeights},
 		{"llm-d-sticky", llmdSticky},
 		{"dynamo", each(func(t *Ticket, o *offer) float64 {
-			return o.prefillTokens() + o.replica.resident() + t.prompt - o.match.pinned
+			return o.prefillTokens() + o.replica.resident() + t.prompt - o.replica.alreadyResident(t)
 		})},
 		{"lmetric", each(func(_ *Ticket, o *offer) float64 { return o.prefillTokens() * (o.requests() + 1) })},
 		{"prefix-hash", prefixHash},
@@ -85,7 +85,8 @@ func cacheAware(_ *Router, t *Ticket, offers []offer) {
 	follow := longest > 0.3*t.prompt && (most-least <= 64 || most <= 1.5*least)
 	for i := range offers {
 		o := &offers[i]
-		if o.Cost = o.requests(); follow && o.cached < longest {
+		o.Cost = o.requests()
+		if follow && o.cached < longest {
 			o.Cost += passedOver
 		}
 	}
@@ -102,7 +103,7 @@ func llmdWeights(_ *Router, t *Ticket, offers []offer) {
 
 // llmdSticky is the default of llm-d's guides: the least prefill among warm replicas, until they are saturated.
 func llmdSticky(_ *Router, t *Ticket, offers []offer) {
-	const saturated = 18 * 15928 // seconds times tokens a second
+	const saturated = 18 * 15928 // its 18 seconds, at its prefill rate in tokens a second
 	isWarm := func(o *offer) bool { return o.cached >= 0.8*t.prompt }
 	warm, cold := math.Inf(1), math.Inf(1)
 	for i := range offers {
@@ -114,7 +115,8 @@ func llmdSticky(_ *Router, t *Ticket, offers []offer) {
 	}
 	for i := range offers {
 		o := &offers[i]
-		if o.Cost = o.prefillTokens(); warm-cold <= saturated && !isWarm(o) {
+		o.Cost = o.prefillTokens()
+		if warm-cold <= saturated && !isWarm(o) {
 			o.Cost += passedOver
 		}
 	}
@@ -131,7 +133,8 @@ func prefixHash(r *Router, t *Ticket, offers []offer) {
 	}
 	for i := range offers {
 		o := &offers[i]
-		if o.Cost = float64(rendezvous(key, o.replica)) / math.MaxUint64; o.requests() > 1.25*(total+1)/float64(len(offers)) {
+		o.Cost = float64(rendezvous(key, o.replica)) / math.MaxUint64
+		if o.requests() > 1.25*(total+1)/float64(len(offers)) {
 			o.Cost += passedOver
 		}
 	}

@@ -60,7 +60,8 @@ func (c *chaos) step() {
 
 func (c *chaos) arrive() {
 	q := pick(c, c.history...)
-	if q.Blocks = q.Blocks[:pick(c, len(q.Blocks), c.random.IntN(len(q.Blocks)+1))]; len(q.Blocks) > 0 {
+	q.Blocks = q.Blocks[:pick(c, len(q.Blocks), c.random.IntN(len(q.Blocks)+1))]
+	if len(q.Blocks) > 0 {
 		q.Bytes = int(q.Blocks[len(q.Blocks)-1].End)
 	} else {
 		q.Bytes = 0
@@ -71,7 +72,8 @@ func (c *chaos) arrive() {
 	q.Stream, q.Batch, q.Retry = c.random.IntN(4) > 0, c.random.IntN(5) == 0, c.random.IntN(20) == 0
 	q.MaxTokens, q.Sequences, q.Media, q.Arrival = pick(c, 0, 1, 500, math.MaxInt), pick(c, 0, 0, 0, 3), pick(c, 0, 0, 0, 1), c.now
 	if t, err := c.Submit(c.now, q); err == nil {
-		if c.open = append(c.open, t); t.phase != queued {
+		c.open = append(c.open, t)
+		if t.phase != queued {
 			c.announce(t)
 		}
 	}
@@ -111,7 +113,8 @@ func (c *chaos) finish(i int) {
 func (c *chaos) check() {
 	waiting, retries, bytes, load := 0, 0, int64(0), map[*replica]int{}
 	for _, t := range c.open {
-		if load[t.replica]++; t.phase == queued {
+		load[t.replica]++
+		if t.phase == queued {
 			waiting, bytes = waiting+1, bytes+int64(t.request.BodyBytes)
 			if t.request.Retry {
 				retries++
@@ -125,16 +128,18 @@ func (c *chaos) check() {
 		if len(p.tickets) != load[p] || p.prefilling < 0 || p.prefilling > load[p] || p.resident() < -1e-3 {
 			c.t.Fatalf("%d tickets are on %s, whose ledger is %+v", load[p], p.ID, p.ledger)
 		}
-		c.checkShadow(p.shadow)
+		c.checkTree(p.cache.gpu)
+		c.checkTree(p.prompts)
 	}
 }
 
-func (c *chaos) checkShadow(s *shadow) {
+func (c *chaos) checkTree(s *prefixTree) {
 	var tokens, pinned float64
 	children := map[*run]int32{}
 	for first, n := range s.runs {
 		tokens += n.tokens + n.answer
-		if children[n.parent]++; n.users > 0 {
+		children[n.parent]++
+		if n.users > 0 {
 			pinned += n.tokens
 		}
 		orphan := n.parent != nil && (s.runs[n.parent.hashes[0]] != n.parent || n.parent.users < n.users)

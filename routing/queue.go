@@ -7,13 +7,17 @@ import (
 )
 
 const (
-	owedShare   = 0.05 // of the tokens placed go to those who have waited longest, whatever else is waiting
-	longestWait = 6    // TTFT objectives, after which a request goes first, unless the fleet is overloaded
-	overloaded  = 0.15 // the share of requests that are deferred or refused
+	// owedShare of the tokens placed go to those who have waited longest, whatever else is waiting.
+	// More shortens the longest wait under overload, and spends capacity on requests that are late already.
+	owedShare = 0.05
+	// longestWait is the TTFT objectives after which a request goes first, unless the model is overloaded.
+	// Fewer shorten the tail near capacity, and make more requests late.
+	longestWait = 6
+	// timelyShare of the TTFT objective is how long a request can wait and still be likely to meet it.
+	timelyShare = 0.6
 )
 
-// patience is how long a request can wait and still be likely to meet its objective.
-func (o *Options) patience() time.Duration { return o.TTFT / 5 * 3 }
+func (o *Options) timelyFor() time.Duration { return time.Duration(timelyShare * float64(o.TTFT)) }
 
 // queue holds the requests that no replica can start yet.
 //
@@ -25,44 +29,45 @@ type queue struct {
 	bytes            int64
 	tenants          map[account]*share // of those with queued tickets
 
-	clock float64 // of start-time fair queueing, in tokens: the latest turn served
-	debt  float64 // tokens owed to the deferred
-	late  average // the share of recent requests that were deferred or refused
-
-	saturatedUntil, overflowsUntil, nextPass time.Duration
-
-	recheck bool   // the fleet has changed
-	lanes   []lane // scratch space of one pass
+	clock    float64 // of start-time fair queueing, in tokens: the latest turn served
+	nextPass time.Duration
+	recheck  bool   // the fleet has changed
+	lanes    []lane // scratch space of one pass
 }
 
+// class is a priority. Its value is its place in line, the lowest first.
 type class uint8
 
 const (
-	retryClass class = iota
-	interactiveClass
-	batchClass
+	retryClass       class = 1
+	interactiveClass class = 2
+	batchClass       class = 3
 )
 
+// account is whose turn a ticket takes.
 type account struct {
 	class  class
 	tenant string
 }
 
+// share is what one account has in the queue.
 type share struct {
-	tickets      int
-	tokens, next float64
+	tickets int
+	tokens  float64
+	next    float64 // the turn of its next ticket
 }
 
 // standing is a ticket's place in the queue.
 type standing struct {
 	account
-	appetite *appetite // nil for a retry
+	demand   *demand // nil for a retry
 	turn     float64
 	lane     uint64 // the same for tickets with the same eligible replicas
 	deferred bool
 	owed     bool // it goes next
 }
 
+// lane counts the tickets with one set of eligible replicas that could not start in this pass.
 type lane struct {
 	id      uint64
 	blocked int
@@ -77,7 +82,7 @@ func (t *Ticket) compare(u *Ticket) int {
 // outranks reports whether u must not take an opening that t waits for. A tenant's requests may overtake each other.
 func (t *Ticket) outranks(u *Ticket) bool {
 	switch {
-	case t.greedy() && u.modest():
+	case t.overShare() && u.underShare():
 		return false
 	case t.owed || u.owed:
 		return !u.owed
@@ -91,17 +96,14 @@ func (t *Ticket) outranks(u *Ticket) bool {
 
 func (q *queue) len() int { return len(q.timely) + len(q.deferred) }
 
-// saturated reports whether more is asked of the fleet than it can do. Running streams are then protected from new load.
-func (q *queue) saturated(now time.Duration) bool { return now < q.saturatedUntil }
-
-func (q *queue) count(late float64) { q.late.add(late, 1, 256) }
-
 // deferOlder defers the timely tickets that arrived before an instant.
 func (q *queue) deferOlder(than time.Duration) {
 	q.timely = slices.DeleteFunc(q.timely, func(t *Ticket) bool {
-		if t.deferred = t.class != retryClass && !t.modest() && t.request.Arrival < than; t.deferred {
+		t.deferred = t.class != retryClass && !t.underShare() && t.request.Arrival < than
+		if t.deferred {
+			t.model.timely--
+			t.model.countLate()
 			q.insert(t)
-			q.count(1)
 		}
 		return t.deferred
 	})
@@ -120,33 +122,25 @@ func (q *queue) rank(t *Ticket) {
 	}
 }
 
-func (q *queue) line(t *Ticket) *[]*Ticket {
+// line returns the line that t belongs in, and its model's count of tickets there.
+func (q *queue) line(t *Ticket) (line *[]*Ticket, count *int) {
 	if t.deferred {
-		return &q.deferred
+		return &q.deferred, &t.model.deferred
 	}
-	return &q.timely
+	return &q.timely, &t.model.timely
 }
 
 func (q *queue) insert(t *Ticket) {
-	line := q.line(t)
+	line, count := q.line(t)
 	i, _ := slices.BinarySearchFunc(*line, t, func(other, t *Ticket) int { return cmp.Or(other.compare(t), -1) })
 	*line = slices.Insert(*line, i, t)
+	*count++
 }
 
 // add queues t, if there is room or room can fairly be made.
 func (q *queue) add(now time.Duration, t *Ticket, o *Options) bool {
-	size := int64(t.request.BodyBytes)
-	for t.class != retryClass && (o.NoQueue || q.len() >= o.QueueRequests || q.bytes+size > o.QueueBytes) {
-		if o.NoQueue || size > o.QueueBytes {
-			return false
-		}
-		q.overflowsUntil = now + o.patience()
-		q.count(1)
-		loser := q.displacedBy(t)
-		if loser == nil {
-			return false
-		}
-		q.refuse(loser, ErrQueueFull)
+	if t.class != retryClass && !q.makeRoom(now, t, o) {
+		return false
 	}
 	s := q.tenants[t.account]
 	if s == nil {
@@ -154,35 +148,75 @@ func (q *queue) add(now time.Duration, t *Ticket, o *Options) bool {
 		q.tenants[t.account] = s
 	}
 	s.tickets, s.tokens, s.next = s.tickets+1, s.tokens+t.size(), t.turn+t.size()
-	q.bytes += size
+	q.bytes += int64(t.request.BodyBytes)
 	q.insert(t)
 	return true
 }
 
-// displacedBy returns the last in line, if that is of a lower class than t or of a tenant that holds far more.
-func (q *queue) displacedBy(t *Ticket) *Ticket {
+// makeRoom refuses the tickets that must give way for t to fit. If even that would not make room, it refuses none.
+func (q *queue) makeRoom(now time.Duration, t *Ticket, o *Options) bool {
+	size := int64(t.request.BodyBytes)
+	if o.NoQueue || size > o.QueueBytes {
+		return false
+	}
+	tickets, bytes := q.len()+1-o.QueueRequests, q.bytes+size-o.QueueBytes
+	if tickets <= 0 && bytes <= 0 {
+		return true
+	}
+	losers := q.displacedBy(t, tickets, bytes)
+	if losers == nil {
+		t.model.overflowed(now, o)
+	}
+	for _, loser := range losers {
+		loser.model.overflowed(now, o)
+		q.refuse(loser, ErrQueueFull)
+	}
+	return losers != nil
+}
+
+func (b *queueState) overflowed(now time.Duration, o *Options) {
+	b.overflowsUntil = now + o.timelyFor()
+	b.countLate()
+}
+
+// displacedBy returns those last in line who free so many tickets and bytes for t, or nil if too few would give way.
+// A ticket gives way to a higher class, and to a tenant that would still hold less than its own.
+func (q *queue) displacedBy(t *Ticket, tickets int, bytes int64) (losers []*Ticket) {
 	held := t.size()
 	if s := q.tenants[t.account]; s != nil {
 		held += s.tokens
 	}
+	lost := map[account]float64{}
 	for _, line := range [...][]*Ticket{q.deferred, q.timely} {
-		if len(line) > 0 {
-			last := line[len(line)-1]
-			if last.class > t.class || last.class == t.class && q.tenants[last.account].tokens-last.size() > held {
-				return last
+		for _, last := range slices.Backward(line) {
+			left := q.tenants[last.account].tokens - lost[last.account] - last.size()
+			if last.class < t.class || last.class == t.class && left <= held {
+				break
+			}
+			lost[last.account] += last.size()
+			losers, bytes = append(losers, last), bytes-int64(last.request.BodyBytes)
+			if len(losers) >= tickets && bytes <= 0 {
+				return losers
 			}
 		}
 	}
 	return nil
 }
 
-func (q *queue) remove(t *Ticket) {
-	line := q.line(t)
+// unlist undoes insert.
+func (q *queue) unlist(t *Ticket) {
+	line, count := q.line(t)
 	i := slices.Index(*line, t)
 	*line = slices.Delete(*line, i, i+1)
+	*count--
+}
+
+func (q *queue) remove(t *Ticket) {
+	q.unlist(t)
 	q.bytes -= int64(t.request.BodyBytes)
 	s := q.tenants[t.account]
-	if s.tickets, s.tokens = s.tickets-1, s.tokens-t.size(); s.tickets == 0 {
+	s.tickets, s.tokens = s.tickets-1, s.tokens-t.size()
+	if s.tickets == 0 {
 		delete(q.tenants, t.account)
 	}
 }
@@ -195,19 +229,20 @@ func (q *queue) refuse(t *Ticket, err error) {
 
 // served accounts for a ticket that is being placed, from the queue or past it.
 func (q *queue) served(t *Ticket) {
+	m := t.model
 	if t.class == interactiveClass || t.class == batchClass && len(q.timely) == 0 {
 		q.clock = max(q.clock, t.turn)
 	}
 	if !t.deferred {
-		q.count(0)
+		m.countTimely()
 	}
 	switch {
-	case len(q.deferred) == 0:
-		q.debt = 0
+	case m.deferred == 0:
+		m.debt = 0
 	case t.owed:
-		q.debt = max(q.debt-t.size(), 0)
+		m.debt = max(m.debt-t.size(), 0)
 	default:
-		q.debt += owedShare * t.size()
+		m.debt += owedShare * t.size()
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func TestC13_OverloadIsRefusedQuickly(t *testing.T) {
+func TestOverloadIsRefusedQuickly(t *testing.T) {
 	onEveryEngine(t, Options{ReplicaConcurrency: 2, QueueRequests: 4}, equal(1), func(t *testing.T, g *rig) {
 		var accepted []*Ticket
 		for range 6 {
@@ -192,4 +192,34 @@ func TestSlowStreamsHoldNobodyBack(t *testing.T) {
 		}
 		between(t, "queued", g.Queued(), 0, 0)
 	})
+}
+
+func TestLargeRequestDisplacesOthersOnlyIfItThenFits(t *testing.T) {
+	for size, displaced := range map[int]int{300: 3, 600: 0} {
+		g := newRig(t, Options{ReplicaConcurrency: 1, QueueBytes: 1000}, equal(1)...)
+		g.submit(Request{})
+		g.submit(Request{BodyBytes: 600})
+		for range 4 {
+			g.submit(Request{Batch: true, BodyBytes: 100})
+		}
+		_, err := g.Submit(0, Request{BodyBytes: size})
+		if got := len(g.Dispatch(0)); got != displaced || errors.Is(err, ErrQueueFull) != (displaced == 0) {
+			t.Errorf("%d bytes displaced %d requests and got %v", size, got, err)
+		}
+	}
+}
+
+func TestSaturatedModelHoldsBackNoOther(t *testing.T) {
+	g := newRig(t, Options{}, twoModels()...)
+	for range 40 {
+		g.submit(g.prompt(100_000))
+	}
+	g.Dispatch(0)
+	// These streams are past their TPOT objective, which keeps new requests waiting only if their model is saturated.
+	for range 3000 {
+		g.stream(Request{Model: "other", Tokens: 10, MaxTokens: 10, Pin: BF16, Stream: true})
+	}
+	if !g.names["m"].model.saturated(0) {
+		t.Error("the first model is not saturated")
+	}
 }

@@ -32,8 +32,8 @@ type Request struct {
 	Stream    bool // if false, Progress is never called
 	BodyBytes int  // counts against Options.QueueBytes
 
-	Pin     Precision // never yields
-	Only    []string  // nor does this: if any, the replicas that may serve it
+	Pin     Precision // if set, the only precision that may serve it
+	Only    []string  // if any, the only replicas that may serve it
 	Tenant  string    // tenants share the queue fairly, by tokens
 	Batch   bool      // waits behind interactive requests
 	Arrival time.Duration
@@ -93,12 +93,14 @@ type Ticket struct {
 	err       error
 	placement Placement
 
-	habits         *habits
+	model          *baseModel
+	traffic        *traffic
 	prompt, output float64 // expected tokens; output is per sequence
 	sequences      float64
 
-	standing // in the queue
-	entry    // in a replica's ledger
+	standing     // in the queue
+	entry        // in a replica's ledger
+	indexed  pin // in a replica's cache index
 }
 
 // Placement reports where the request goes, once it has been placed.

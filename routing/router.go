@@ -16,19 +16,15 @@ type Router struct {
 
 	replicas []*replica
 	byID     map[string]*replica
-	models   map[string]*served
+	names    map[string]*servedName // "" is served by every replica
+	models   []*baseModel           // in the order of their first replicas
 	pools    []*pool
 
-	pace       pace // of the whole fleet
-	breakEven  int  // as measured; see fp8From
 	ttftError  average
-	outrun     average // the share of recent answers that missed the TPOT objective
 	placements uint64
-	measured   uint64
 
-	queue     queue
-	fairness  fairness
-	strangers strangers
+	queue       queue
+	foreignLoad foreignLoad
 
 	// Scratch space of one decision.
 	offers []offer
@@ -38,11 +34,9 @@ type Router struct {
 // New returns a Router with no replicas.
 func New(o Options) (*Router, error) {
 	r := &Router{
-		random:    rand.New(rand.NewPCG(o.Seed, 0)), //nolint:gosec // It only breaks ties.
-		byID:      map[string]*replica{},
-		breakEven: publishedBreakEven,
-		fairness:  fairness{appetites: map[account]*appetite{}},
-		queue:     queue{tenants: map[account]*share{}},
+		random: rand.New(rand.NewPCG(o.Seed, 0)), //nolint:gosec // It only breaks ties.
+		byID:   map[string]*replica{},
+		queue:  queue{tenants: map[account]*share{}},
 	}
 	if err := r.Configure(o); err != nil {
 		return nil, err
@@ -68,7 +62,7 @@ func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
 		return nil, ErrUnknownModel
 	}
 	r.queue.rank(t)
-	r.fairness.note(now, t)
+	t.model.fairness.note(now, t)
 	if err := r.try(now, t); err != nil {
 		return nil, err
 	}
@@ -81,12 +75,12 @@ func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
 
 // newTicket returns nil if no replica lists the model.
 func (r *Router) newTicket(q Request) *Ticket {
-	model := r.models[q.Model]
-	if model == nil {
+	name := r.names[q.Model]
+	if name == nil {
 		return nil
 	}
-	t := &Ticket{request: q, habits: model.habits, sequences: float64(max(q.Sequences, 1))}
-	t.prompt, t.output = t.habits.promptTokens(&q), t.habits.outputTokens(&q)
+	t := &Ticket{request: q, model: name.model, traffic: name.traffic, sequences: float64(max(q.Sequences, 1))}
+	t.prompt, t.output = t.traffic.promptTokens(&q), t.traffic.outputTokens(&q)
 	return t
 }
 
@@ -103,7 +97,7 @@ func (r *Router) try(now time.Duration, t *Ticket) error {
 	if r.score != nil {
 		r.score(r, t, offers)
 		r.place(now, t, r.cheapest(offers))
-	} else if ranked := r.rankByCost(now, t, offers); r.admit(now, t, ranked) {
+	} else if ranked := r.rankByCost(now, t, offers); chooseOpen(t, ranked) {
 		r.place(now, t, ranked)
 	}
 	return nil
@@ -135,8 +129,9 @@ func (o *offer) placement(now time.Duration, t *Ticket) Placement {
 func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	r.placements++
 	o.replica.lastPlacement = r.placements
-	r.fairness.placed += t.size()
+	t.model.fairness.placed += t.size()
 	o.replica.open(now, t, o)
+	o.replica.notePrompt(t)
 	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > r.options.TTFT
 }
 
@@ -153,7 +148,9 @@ func (r *Router) Finish(now time.Duration, t *Ticket, record timing.Record) {
 	case queued:
 		r.queue.remove(t)
 	case prefilling, decoding:
-		t.replica.close(now, t, &record)
+		computed := record.Outcome == timing.OK || t.made > 0
+		t.replica.close(now, t, computed)
+		t.replica.noteAnswer(t, max(t.made, float64(record.OutputTokens))/t.sequences, computed)
 		if record.Outcome == timing.OK {
 			r.learn(t, &record)
 		}

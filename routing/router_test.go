@@ -9,7 +9,7 @@ import (
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-func TestB3_BurstSpreads(t *testing.T) {
+func TestBurstSpreads(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(4), func(t *testing.T, g *rig) {
 		homes := g.burst(g.prompts(100, 10))
 		for _, p := range equal(4) {
@@ -18,7 +18,7 @@ func TestB3_BurstSpreads(t *testing.T) {
 	})
 }
 
-func TestB4_LongPromptAvoidsFullKV(t *testing.T) {
+func TestLongPromptAvoidsFullKV(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(2), func(t *testing.T, g *rig) {
 		for range 8 {
 			g.Observe(g.now, "0", Signals{KVUsage: known(0.95), Running: known(4)})
@@ -30,7 +30,7 @@ func TestB4_LongPromptAvoidsFullKV(t *testing.T) {
 	})
 }
 
-func TestB5_ConversationsSpreadAndStay(t *testing.T) {
+func TestConversationsSpreadAndStay(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(4), func(t *testing.T, g *rig) {
 		turns := slices.Repeat([]Request{g.prompt(500)}, 20)
 		var before []string
@@ -50,7 +50,7 @@ func TestB5_ConversationsSpreadAndStay(t *testing.T) {
 	})
 }
 
-func TestB6_RestartForgetsPrefixes(t *testing.T) {
+func TestRestartForgetsPrefixes(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(1), func(t *testing.T, g *rig) {
 		q := g.prompt(8000)
 		g.serve(q, 20)
@@ -63,7 +63,7 @@ func TestB6_RestartForgetsPrefixes(t *testing.T) {
 }
 
 // The caller hashes the salt and the adapter into every block.
-func TestB7_SaltAndAdapterSeparateCaches(t *testing.T) {
+func TestSaltAndAdapterSeparateCaches(t *testing.T) {
 	g := newRig(t, Options{}, equal(1)...)
 	q := g.prompt(8000)
 	g.serve(q, 20)
@@ -74,7 +74,7 @@ func TestB7_SaltAndAdapterSeparateCaches(t *testing.T) {
 	between(t, "cached blocks", g.serve(q, 20).CachedBlocks, 0, 0)
 }
 
-func TestB8_LengthChoosesPrecision(t *testing.T) {
+func TestLengthChoosesPrecision(t *testing.T) {
 	onEveryEngine(t, Options{}, pair(), func(t *testing.T, g *rig) {
 		for range 20 {
 			short, long := g.serve(g.prompt(200), 4), g.serve(g.prompt(30_000), 4)
@@ -85,7 +85,7 @@ func TestB8_LengthChoosesPrecision(t *testing.T) {
 	})
 }
 
-func TestB9_PinNeverYields(t *testing.T) {
+func TestPinNeverYields(t *testing.T) {
 	g := newRig(t, Options{}, pair()...)
 	g.SetState(0, "bf16", Down)
 	q := g.prompt(100)
@@ -98,7 +98,7 @@ func TestB9_PinNeverYields(t *testing.T) {
 	}
 }
 
-func TestB10_RequestGoesWhereItFits(t *testing.T) {
+func TestRequestGoesWhereItFits(t *testing.T) {
 	fleet := equal(2)
 	fleet[0].Models = []Model{{Name: "m", MaxLen: 8192}}
 	onEveryEngine(t, Options{}, fleet, func(t *testing.T, g *rig) {
@@ -114,7 +114,7 @@ func TestB10_RequestGoesWhereItFits(t *testing.T) {
 	})
 }
 
-func TestS2_BlindIsNotIdle(t *testing.T) {
+func TestReplicaWithoutMetricsIsNotTakenForIdle(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(3), func(t *testing.T, g *rig) {
 		for range 3 {
 			g.Observe(g.now, "0", Signals{})
@@ -125,7 +125,7 @@ func TestS2_BlindIsNotIdle(t *testing.T) {
 	})
 }
 
-func TestS3_ServesWithoutMetrics(t *testing.T) {
+func TestServesWithoutMetrics(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(2), func(t *testing.T, g *rig) {
 		g.Observe(g.now, "0", Signals{})
 		g.Observe(g.now, "1", Signals{})
@@ -133,7 +133,7 @@ func TestS3_ServesWithoutMetrics(t *testing.T) {
 	})
 }
 
-func TestC7_SilentReplicaGetsNoMore(t *testing.T) {
+func TestSilentReplicaGetsNoMore(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(2), func(t *testing.T, g *rig) {
 		silent := g.placed(g.submit(g.prompt(10))).Replica
 		g.now += time.Minute
@@ -141,7 +141,7 @@ func TestC7_SilentReplicaGetsNoMore(t *testing.T) {
 	})
 }
 
-func TestC8_ReturningReplicaWarmsUp(t *testing.T) {
+func TestReturningReplicaWarmsUp(t *testing.T) {
 	g := newRig(t, Options{}, equal(2)...)
 	g.SetState(0, "0", Down)
 	for range 40 {
@@ -154,7 +154,7 @@ func TestC8_ReturningReplicaWarmsUp(t *testing.T) {
 	between(t, "its share later", count(g.burst(g.prompts(20, 100)), "0"), 15, 20)
 }
 
-func TestC12_ReloadKeepsAffinity(t *testing.T) {
+func TestReloadKeepsAffinity(t *testing.T) {
 	onEveryEngine(t, Options{}, equal(3), func(t *testing.T, g *rig) {
 		prompts := g.prompts(12, 8000)
 		homes := g.burst(prompts)
@@ -174,13 +174,13 @@ func TestC12_ReloadKeepsAffinity(t *testing.T) {
 	})
 }
 
-func TestC14_ShadowLevelsOff(t *testing.T) {
+func TestShadowLevelsOff(t *testing.T) {
 	for _, tokens := range []int{2, 3000} {
 		g := newRig(t, Options{}, equal(1)...)
 		for range 3 * maxRuns {
 			g.serve(g.prompt(tokens), 1)
 		}
-		s := g.replicas[0].shadow
+		s := g.replicas[0].cache.gpu
 		between(t, "runs", len(s.runs), 1, maxRuns)
 		between(t, "tokens", s.tokens, 1, 440_000)
 	}

@@ -5,6 +5,17 @@ import (
 	"time"
 )
 
+const (
+	// A replica's KV cache use for each token is learned once densityFrom of it is in use, by densityStep of the
+	// difference at each scrape. Sooner or faster would follow the rounding of blocks and the timing of scrapes.
+	densityFrom = 0.25
+	densityStep = 0.3
+	// An engine at its limit on running requests is sent limitMargin times as many, and limitSpare more. More keeps
+	// its batch full between decisions, and leaves fewer requests where they can be moved or overtaken.
+	limitMargin = 1.05
+	limitSpare  = 2
+)
+
 // Signal is a scraped value. One that is missing is unknown, never zero.
 type Signal struct {
 	Value float64
@@ -22,12 +33,10 @@ type scraped struct {
 	foreign               batch // load that is not the router's own
 	foreignWaiting        float64
 	knowsLoad, knowsUsage bool
-	density               float64 // KV cache used per resident token: below 1 with sliding windows
-	preemptions           Signal
+	density               float64                  // KV cache used per resident token: below 1 with sliding windows
 	adapters              map[string]time.Duration // when each was last seen running
-	preempting            bool
-	crowd                 float64 // requests running at the last scrape, if others waited although none was prefilling
-	seats                 float64 // the engine's own limit on running requests, once it has shown; else 0
+	suspectedLimit        float64                  // requests running at the last scrape, if others waited although none was prefilling
+	engineLimit           float64                  // the engine's own limit on running requests, once it has shown; else 0
 
 	// A scrape is of an unknown moment since the last, so it is compared with the ledger's extremes.
 	mostSequences, mostResident, leastResident float64
@@ -54,59 +63,60 @@ func (r *Router) Observe(now time.Duration, id string, s Signals) {
 	p.noteExtremes()
 	p.observeLoad(s)
 	p.observeUsage(s)
-	p.observeSeats(s)
+	p.observeLimit(s)
 	if !p.knowsLoad || !p.knowsUsage {
 		r.assumeAverage(p)
 	}
-	r.strangers.note(p)
-	p.preempting = s.Preemptions.Known && p.preemptions.Known && s.Preemptions.Value > p.preemptions.Value
-	p.preemptions = s.Preemptions
+	r.foreignLoad.note(p)
 	p.mostSequences, p.mostResident, p.leastResident = p.all.sequences, p.resident(), p.resident()
-	p.hits.scrape(s.CacheHits, s.CacheQueries)
+	p.cache.hits.scrape(s.CacheHits, s.CacheQueries)
 	if len(p.tickets) == 0 {
-		p.lag.fade() // or a replica that was once slow would never be tried again
+		p.slowdown.fade() // or a replica that was once slow would never be tried again
 	}
 }
 
 func (p *replica) observeLoad(s Signals) {
-	if p.knowsLoad = s.Running.Known || s.Waiting.Known; p.knowsLoad {
+	p.knowsLoad = s.Running.Known || s.Waiting.Known
+	if p.knowsLoad {
 		p.foreign.sequences = max(s.Running.Value+s.Waiting.Value-p.mostSequences, 0)
 		p.foreignWaiting = min(s.Waiting.Value, p.foreign.sequences)
 	}
 }
 
 func (p *replica) observeUsage(s Signals) {
-	if p.knowsUsage = s.KVUsage.Known; !p.knowsUsage {
+	p.knowsUsage = s.KVUsage.Known
+	if !p.knowsUsage {
 		return
 	}
 	used := min(s.KVUsage.Value, 1) * p.capacity()
 	p.foreign.context = max(used-p.mostResident, 0)
-	if s.Waiting.Value == 0 && p.leastResident > p.capacity()/4 {
-		p.density += 0.3 * (min(used/p.leastResident, 1) - p.density)
+	if s.Waiting.Value == 0 && p.leastResident > p.capacity()*densityFrom {
+		p.density += densityStep * (min(used/p.leastResident, 1) - p.density)
 	}
 }
 
-// observeSeats finds an engine's limit on running requests, which no metric states.
-func (p *replica) observeSeats(s Signals) {
-	running, before := s.Running.Value, p.crowd
-	if running > p.seats {
-		p.seats = 0
+// observeLimit finds an engine's limit on running requests, which no metric states.
+func (p *replica) observeLimit(s Signals) {
+	running, before := s.Running.Value, p.suspectedLimit
+	if running > p.engineLimit {
+		p.engineLimit = 0
 	}
-	p.crowd = 0
+	p.suspectedLimit = 0
 	if s.Waiting.Value > 0 && p.all.sequences > running && p.running.sequences >= running {
-		if p.crowd = running; running == before {
-			p.seats = running
+		p.suspectedLimit = running
+		if running == before {
+			p.engineLimit = running
 		}
 	}
 }
 
-// seated reports whether the engine is at its limit, with a few waiting so that no seat stays empty.
-func (p *replica) seated() bool {
-	limit := p.seats*1.05 + 2
+// atEngineLimit reports whether the engine is at its limit, with a few waiting to keep its batch full.
+func (p *replica) atEngineLimit() bool {
+	limit := p.engineLimit*limitMargin + limitSpare
 	if p.streaming >= limit {
-		p.seats = 0 // more are answering than could be
+		p.engineLimit = 0 // more are answering than could be
 	}
-	return p.seats > 0 && p.all.sequences >= limit
+	return p.engineLimit > 0 && p.all.sequences >= limit
 }
 
 // assumeAverage gives p, for the signals that it lacks, the mean foreign load of the replicas that have them.

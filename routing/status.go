@@ -1,6 +1,9 @@
 package routing
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // ReplicaStatus is what the router believes of one replica.
 type ReplicaStatus struct {
@@ -20,7 +23,7 @@ func (r *Router) Status(now time.Duration) []ReplicaStatus {
 		p.settle(now)
 		all[i] = ReplicaStatus{
 			ID: p.ID, State: p.state, InFlight: len(p.tickets),
-			ShadowTokens: int(p.shadow.tokens), Backlog: duration(p.backlog(now)), Slowdown: p.lag.factor(),
+			ShadowTokens: int(p.cache.gpu.tokens), Backlog: duration(p.backlog(now)), Slowdown: p.slowdown.factor(),
 		}
 	}
 	return all
@@ -28,8 +31,8 @@ func (r *Router) Status(now time.Duration) []ReplicaStatus {
 
 // Forecast sums up what the cost model has learned.
 type Forecast struct {
-	FP8MinTokens int  // the prompt length from which FP8 is preferred; 0 if FP8Overflow
-	FP8Overflow  bool // FP8 was measured to win at no length, and takes only what BF16 has no room for
+	FP8MinTokens int  // the first model's, as in PoolForecast
+	FP8Overflow  bool // likewise
 
 	Trusted   bool    // every pool that has served requests has a good fit
 	TTFTError float64 // recent mean of |predicted − measured| over the larger of the two
@@ -45,22 +48,33 @@ type PoolForecast struct {
 
 	PrefillTokensPerSecond float64       // of a prompt of 4,096 tokens
 	Step                   time.Duration // per output token of that prompt, alone
+
+	FP8MinTokens int  // the prompt length from which the model prefers FP8; 0 if FP8Overflow
+	FP8Overflow  bool // FP8 was measured to win at no length, and takes only what BF16 has no room for
 }
 
 // Forecast reports the state of the cost model.
 func (r *Router) Forecast() Forecast {
 	const prompt = 4096
-	f := Forecast{FP8MinTokens: r.fp8From(), Trusted: r.measured > 0, TTFTError: r.ttftError.value}
-	if f.FP8MinTokens == never {
-		f.FP8MinTokens, f.FP8Overflow = 0, true
-	}
+	f := Forecast{TTFTError: r.ttftError.value}
+	f.FP8MinTokens, f.FP8Overflow = r.reportedBreakEven(r.names[""].model)
+	f.Trusted = slices.ContainsFunc(r.models, func(m *baseModel) bool { return m.measured > 0 })
 	for _, p := range r.pools {
-		f.Trusted = f.Trusted && (p.trusted || p.miss.weight == 0)
-		f.Pools = append(f.Pools, PoolForecast{
-			Pool: p.name, Model: p.model, Precision: p.precision, Trusted: p.trusted, Error: p.miss.value,
+		f.Trusted = f.Trusted && (p.trusted || p.meanError.weight == 0)
+		pool := PoolForecast{
+			Pool: p.name, Model: p.model.name, Precision: p.precision, Trusted: p.trusted, Error: p.meanError.value,
 			PrefillTokensPerSecond: prompt / p.curve.prefill(prefillOf(0, prompt)),
 			Step:                   duration(p.curve.step(batch{1, prompt})),
-		})
+		}
+		pool.FP8MinTokens, pool.FP8Overflow = r.reportedBreakEven(p.model)
+		f.Pools = append(f.Pools, pool)
 	}
 	return f
+}
+
+func (r *Router) reportedBreakEven(m *baseModel) (tokens int, overflow bool) {
+	if from := r.fp8From(m); from != never {
+		return from, false
+	}
+	return 0, true
 }
