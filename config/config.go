@@ -14,7 +14,7 @@ import (
 // Config is everything that the gateway can be told. Start from Default, Load or Parse.
 type Config struct {
 	Listen   string // the clients' address
-	TLS      TLS    // of that address
+	TLS      TLS    // for that address
 	CORS     CORS
 	Admin    Admin
 	Pools    []Pool
@@ -66,7 +66,7 @@ type Pool struct {
 	APIKey    Secret
 	TLS       PoolTLS
 
-	// Its replicas come from one of these.
+	// Its replicas come from exactly one of these.
 	Backends   []string // scheme://host[:port] and nothing more
 	File       string   // lists them, one a line, and is watched
 	DNS        string   // [scheme://]name:port for A and AAAA records, or [scheme://]_service._tcp.name for SRV
@@ -99,7 +99,7 @@ type Routing struct {
 	SLO          SLO
 }
 
-// SLO holds the latency objectives. Zero is none.
+// SLO holds the latency objectives. A zero sets no objective.
 type SLO struct {
 	TTFT time.Duration
 	TPOT time.Duration
@@ -125,7 +125,7 @@ type Tenant struct {
 	Name            string
 	Keys            []Secret  // each the key itself, or "sha256:" and its digest in hexadecimal
 	Models          []string  // those that it may use; empty is all
-	Precision       Precision // a pin; empty is none
+	Precision       Precision // the only one that it may use; empty is any
 	Priority        Priority  // empty is Interactive
 	MaxConcurrency  int       // 0 is no limit
 	TokensPerMinute int       // 0 is no limit
@@ -155,7 +155,7 @@ type Limits struct {
 	Queue              int   // waiting requests; 0 lets none wait
 	QueueBytes         int64 // the bodies of waiting requests
 	BodyMemory         int64 // all request bodies held at once
-	Connections        int   // of clients
+	Connections        int   // open connections of clients
 	ReplicaConcurrency int   // requests in flight on one replica; 0 is worked out from load
 }
 

@@ -36,7 +36,8 @@ func (d *decoder) resolve(key string, node ast.Node) ast.Node {
 		case *ast.AnchorNode:
 			node = n.Value
 		case *ast.AliasNode:
-			if node = d.anchors[n.Value.GetToken().Value]; node == nil {
+			node = d.anchors[n.Value.GetToken().Value]
+			if node == nil {
 				d.add(key, `refers to an anchor that does not exist; put quotes around text that begins with "*"`)
 				return nil
 			}
@@ -127,7 +128,7 @@ func (d *decoder) section(known fields) reader {
 func (d *decoder) unknown(section string, e entry, known []string) {
 	name, _, joined := strings.Cut(e.name, ":")
 	problem := "unknown key; " + suggest(name, known)
-	switch home := homeOf(name); {
+	switch home := fullKeyOf(name); {
 	case joined:
 		problem = "needs a space after the colon"
 	case home != "" && spelling.Misspelt(name, known) == "":

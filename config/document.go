@@ -24,7 +24,7 @@ const (
 	maxKeys      = 5000 // in one section
 )
 
-// document is a file's YAML, not yet held against the schema.
+// document is a file's YAML, not yet checked against the schema.
 type document struct {
 	root    ast.Node // nil if the file is empty
 	anchors map[string]ast.Node
@@ -85,7 +85,7 @@ func plainText(data []byte) string {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
 }
 
-// rejoinColons mends the lexer, which inside { } takes an entry such as [http://a:1] for a key and its value.
+// rejoinColons corrects the lexer, which inside { } takes an entry such as [http://a:1] for a key and its value.
 func rejoinColons(tokens token.Tokens) (joined token.Tokens) {
 	var open []token.Type
 	bare := func(t *token.Token) bool { return t.Indicator == token.NotIndicator }
@@ -125,7 +125,8 @@ func checkShape(name string, tokens token.Tokens) error {
 			maps.DeleteFunc(keys, func(column, _ int) bool { return column > t.Position.Column })
 		case token.MappingValueType:
 			if brackets == 0 && t.Prev != nil {
-				if keys[t.Prev.Position.Column]++; keys[t.Prev.Position.Column] > maxKeys {
+				keys[t.Prev.Position.Column]++
+				if keys[t.Prev.Position.Column] > maxKeys {
 					return fmt.Errorf("%s:%d: more than %d keys in one section", name, line, maxKeys)
 				}
 			}

@@ -23,7 +23,8 @@ func (d *decoder) path(into *string) reader {
 func (d *decoder) keysFile(into *[]Secret) reader {
 	return func(key string, node ast.Node) {
 		var name string
-		if d.path(&name)(key, node); name == "" {
+		d.path(&name)(key, node)
+		if name == "" {
 			return
 		}
 		data, err := os.ReadFile(name)
@@ -32,7 +33,8 @@ func (d *decoder) keysFile(into *[]Secret) reader {
 			return
 		}
 		for i, line := range strings.Split(plainText(data), "\n") {
-			switch line = strings.TrimSpace(line); {
+			line = strings.TrimSpace(line)
+			switch {
 			case line == "" || line[0] == '#':
 			case !printable(Secret(line)):
 				d.add(key, fmt.Sprintf("line %d of %s must be one key, in printable ASCII without spaces; save the file as UTF-8", i+1, name))

@@ -15,7 +15,7 @@ const (
 	maxQuoteRunes = 80
 )
 
-// report collects problems, and words each with the place where its key was set.
+// report collects problems, and describes each with the place where its key was set.
 type report struct {
 	file     string
 	origins  map[string]origin
@@ -52,7 +52,7 @@ func (r *report) add(key, problem string) {
 	r.problems = append(r.problems, r.place(key)+": "+problem)
 }
 
-// addValue reports a problem whose words follow the wrong value.
+// addValue reports a problem whose message begins with the wrong value.
 func (r *report) addValue(key, value, problem string) {
 	r.add(key, quote(cmp.Or(r.origins[key].written, value))+" "+problem)
 }

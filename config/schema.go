@@ -150,8 +150,8 @@ func (d *decoder) secret(into *Secret) reader {
 	}
 }
 
-// homeOf returns the full name of a key that was found in the wrong section, if the schema has it elsewhere.
-func homeOf(name string) string {
+// fullKeyOf returns the full name of a key that was found in the wrong section, if the schema has it elsewhere.
+func fullKeyOf(name string) string {
 	switch name {
 	case "backends", "api_key", "file", "dns", "kubernetes":
 		return "pools[]." + name

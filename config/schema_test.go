@@ -27,7 +27,8 @@ func schemaKeys(path string) (keys []string) {
 	}
 	for name := range strings.SplitSeq(known, ", ") {
 		inner := append(schemaKeys(path+name+"."), schemaKeys(path+name+"[].")...)
-		if keys = append(keys, inner...); len(inner) == 0 {
+		keys = append(keys, inner...)
+		if len(inner) == 0 {
 			keys = append(keys, path+name)
 		}
 	}

@@ -38,7 +38,7 @@ func (d *decoder) kubernetes(k *Kubernetes) reader {
 	}
 }
 
-// checkSource holds a pool's source against those before it. seen has their addresses, and earlier the pools themselves.
+// checkSource checks a pool's source, and that no earlier pool has it. seen has their addresses, and earlier the pools themselves.
 func (r *report) checkSource(key string, pool Pool, earlier []Pool, seen map[string]string) {
 	var given []string
 	plain := pool.Kubernetes.Scheme == "http" || strings.HasPrefix(pool.DNS, "http://")

@@ -115,7 +115,7 @@ func (r *report) checkSecret(key string, s Secret) {
 	}
 }
 
-// checkName holds a name, which goes into headers and labels, against those before it.
+// checkName checks that a name is unique, and safe in headers and labels.
 func (r *report) checkName(key, name string, seen map[string]string) {
 	if strings.ContainsFunc(name, unicode.IsControl) {
 		r.addValue(key, name, "has a control character")

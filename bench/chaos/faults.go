@@ -36,7 +36,8 @@ func (f *faults) inject(ctx context.Context, seed uint64) {
 		}
 		if at%faultEvery == 0 {
 			reloaded, err := f.gateway.Reload()
-			if f.err = errors.Join(f.err, err); reloaded {
+			f.err = errors.Join(f.err, err)
+			if reloaded {
 				f.reloads++
 			}
 			continue

@@ -43,7 +43,8 @@ func main() {
 		var failures error
 		for _, name := range bench.Gateways {
 			row, err := plan{*requests, *rate, *seed}.run(ctx, bench, name)
-			if failures = errors.Join(failures, err); row != nil {
+			failures = errors.Join(failures, err)
+			if row != nil {
 				table = append(table, row)
 			}
 		}

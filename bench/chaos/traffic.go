@@ -26,11 +26,10 @@ const (
 	left              // the client hung up on purpose
 	failed            // the client saw an error
 	corrupted         // the reply looked whole and was wrong
-	verdicts
 )
 
 type tally struct {
-	count    [verdicts]int
+	count    map[verdict]int
 	examples []string
 	longest  time.Duration
 	lag      time.Duration // the most that a request was sent late
@@ -38,6 +37,7 @@ type tally struct {
 
 // send offers the requests at a steady rate, whatever becomes of them. The oracle knows each right answer.
 func (p plan) send(ctx context.Context, url string, oracle *replica.Replica) (t tally) {
+	t.count = map[verdict]int{}
 	client := rig.NewClient()
 	defer client.CloseIdleConnections()
 	var mu sync.Mutex
@@ -54,7 +54,8 @@ func (p plan) send(ctx context.Context, url string, oracle *replica.Replica) (t 
 			mu.Lock()
 			defer mu.Unlock()
 			t.longest, t.lag = max(t.longest, time.Since(sent)), max(t.lag, sent.Sub(due))
-			if t.count[verdict]++; err != nil && t.count[verdict] <= mostExamples {
+			t.count[verdict]++
+			if err != nil && t.count[verdict] <= mostExamples {
 				t.examples = append(t.examples, fmt.Sprintf("request %d, sent at %.2f s: %v", i, sent.Sub(start).Seconds(), err))
 			}
 		})
@@ -104,7 +105,8 @@ func (r request) try(ctx context.Context, client *http.Client, url string, oracl
 	defer cancel()
 	gone := false
 	got, err := rig.Post(ctx, client, url+r.path, r.body, func(string, time.Time) {
-		if gone = r.leaves; gone {
+		gone = r.leaves
+		if gone {
 			cancel()
 		}
 	})

@@ -33,7 +33,8 @@ func TestEachCorruptionIsCaught(t *testing.T) {
 		"no usage":        func(r *rig.Reply) { r.Usage = nil },
 	} {
 		got := rig.Reply{Text: "a b", FinishReason: "length", IDs: 1, Usage: &rig.Tokens{Prompt: 5, Output: 2}}
-		if spoil(&got); (request{wantsUsage: true}).check(got, want) == nil {
+		spoil(&got)
+		if (request{wantsUsage: true}).check(got, want) == nil {
 			t.Errorf("%s passes", name)
 		}
 	}

@@ -63,7 +63,8 @@ func main() {
 				return err
 			}
 			table = append(table, []string{t.title, fmt.Sprintf("%.3f", r.hitRate), fmt.Sprintf("%.3f", r.met), fmt.Sprintf("%.0f", r.meanTTFT), strconv.Itoa(len(r.failures))})
-			if results[name] = r; len(r.failures) > 0 {
+			results[name] = r
+			if len(r.failures) > 0 {
 				missed = errors.Join(missed, fmt.Errorf("%s: %w", t.title, r.failures[0]))
 			}
 		}

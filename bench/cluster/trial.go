@@ -35,7 +35,8 @@ func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, s
 	s.settings = rig.Settings{Backends: fleet.URLs(), More: fmt.Sprintf("routing: {slo: {ttft: %v, tpot: %v}}\n", ttft, tpot)}
 	defer s.close()
 	if t.valkey {
-		if s.valkey, err = valkeytest.Start(); err != nil {
+		s.valkey, err = valkeytest.Start()
+		if err != nil {
 			return r, err
 		}
 		s.settings.More += fmt.Sprintf("cluster: {valkey: %q}\n", s.valkey.URL)
@@ -63,7 +64,8 @@ func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, s
 	open.Wait()
 
 	for i, record := range records {
-		if r.meanTTFT += record.TTFT.Seconds() * 1000 * speed / float64(len(rows)); failures[i] != nil {
+		r.meanTTFT += record.TTFT.Seconds() * 1000 * speed / float64(len(rows))
+		if failures[i] != nil {
 			r.failures = append(r.failures, failures[i])
 		} else if record.Meets(ttft, tpot) {
 			r.met += 1 / float64(len(rows))

@@ -49,7 +49,8 @@ func fill(ctx context.Context, g *rig.Gateway, replicas, promptTokens int) (f fi
 			if !rig.Wait(ctx, time.Now().Add(time.Second)) {
 				return ctx.Err()
 			}
-			if f.emptiest, err = emptiestShadow(ctx, g, replicas); err != nil {
+			f.emptiest, err = emptiestShadow(ctx, g, replicas)
+			if err != nil {
 				return err
 			}
 			if f.emptiest < fullShare*kvTokens {

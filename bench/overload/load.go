@@ -19,14 +19,13 @@ const (
 	late            // it missed an objective, or the client gave up
 	refused         // 429 or 503
 	failed
-	outcomes
 )
 
 // result counts the requests that were offered, and those that ended, after the warm-up.
 type result struct {
 	window   time.Duration
 	offered  int
-	count    [outcomes]int
+	count    map[outcome]int
 	refusals []time.Duration
 	resident [2]int // peak bytes in the warm-up and after it
 }
@@ -44,7 +43,7 @@ func measure(ctx context.Context, bench *rig.Bench, name string, rate float64, l
 	}
 	defer gateway.Stop()
 
-	r, client, start := &result{window: length / 2}, rig.NewClient(), time.Now()
+	r, client, start := &result{window: length / 2, count: map[outcome]int{}}, rig.NewClient(), time.Now()
 	defer client.CloseIdleConnections()
 	warm, end := start.Add(length-r.window), start.Add(length)
 	running, stop := context.WithDeadline(ctx, end)
@@ -64,7 +63,8 @@ func measure(ctx context.Context, bench *rig.Bench, name string, rate float64, l
 			if now := time.Now(); now.After(warm) && now.Before(end) {
 				mu.Lock()
 				defer mu.Unlock()
-				if r.count[outcome]++; outcome == refused {
+				r.count[outcome]++
+				if outcome == refused {
 					r.refusals = append(r.refusals, now.Sub(due))
 				}
 			}

@@ -86,7 +86,8 @@ func (f *fleet) chat(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(f.gap - (time.Since(f.origin)+phase)%f.gap)
 		}
 	}
-	if token(`"length"`); usage.found {
+	token(`"length"`)
+	if usage.found {
 		prompt := int(size) / 5
 		fmt.Fprintf(w, head+`],"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}}`+"\n\n", prompt, prompt+tokens, tokens)
 	}

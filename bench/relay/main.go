@@ -58,7 +58,8 @@ func (s scenario) compare(ctx context.Context, bench *rig.Bench, repeat int) (ru
 				continue
 			}
 			figures, err := s.measure(ctx, bench, name)
-			if runs[name] = append(runs[name], figures); err != nil {
+			runs[name] = append(runs[name], figures)
+			if err != nil {
 				rig.Note("  %s: %v", name, err)
 				runs[name], failed[name] = nil, err
 			}

@@ -59,7 +59,8 @@ func (s scenario) measure(ctx context.Context, bench *rig.Bench, name string) ([
 		return nil, err
 	}
 	defer stop()
-	if t.gateway, err = bench.Start(ctx, name, rig.Settings{Backends: t.fleet.urls}); err != nil {
+	t.gateway, err = bench.Start(ctx, name, rig.Settings{Backends: t.fleet.urls})
+	if err != nil {
 		return nil, err
 	}
 	defer t.gateway.Stop()

@@ -44,7 +44,8 @@ type object struct {
 func parseObjects(manifests string) (all []object) {
 	for text := range strings.SplitSeq(manifests, "\n---\n") {
 		o := object{text: text}
-		if must(0, yaml.Unmarshal([]byte(text), &o)); o.Kind != "" {
+		must(0, yaml.Unmarshal([]byte(text), &o))
+		if o.Kind != "" {
 			all = append(all, o)
 		}
 	}

@@ -132,7 +132,8 @@ func (c *cluster) call(token, method, path, body string) ([]byte, error) {
 	client := http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
 	request := must(http.NewRequestWithContext(c.Context(), method, "https://"+c.address+path, strings.NewReader(body)))
 	request.Header.Set("Authorization", "Bearer "+token)
-	if request.Header.Set("Content-Type", "application/yaml"); method == http.MethodPatch {
+	request.Header.Set("Content-Type", "application/yaml")
+	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/apply-patch+yaml")
 	}
 	response, err := client.Do(request)

@@ -52,7 +52,8 @@ func (s *stack) startGateway(t *testing.T) {
 	sim := start(t, nil, s.router, "sim", "--port", "0", "--control", s.faults, "--restart-after", "1s", "--model", model, "--api-key", replicaKey)
 	var urls [][]string
 	eventually(t, func() error {
-		if urls = regexp.MustCompile(`(?m)^(http://\S+) \w+$`).FindAllStringSubmatch(sim.output.String(), -1); len(urls) < 4 {
+		urls = regexp.MustCompile(`(?m)^(http://\S+) \w+$`).FindAllStringSubmatch(sim.output.String(), -1)
+		if len(urls) < 4 {
 			return fmt.Errorf("the simulator lists %d replicas", len(urls))
 		}
 		return nil

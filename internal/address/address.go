@@ -95,7 +95,8 @@ func ParseQuery(text string) (q Query, err error) {
 	case service && hasPort:
 		return q, errors.New("is an SRV name, whose records give the ports; remove the port")
 	case service:
-		if q.Port = ""; !explicit && strings.HasPrefix(q.Name, "_https.") {
+		q.Port = ""
+		if !explicit && strings.HasPrefix(q.Name, "_https.") {
 			q.Scheme = "https"
 		}
 	case !explicit && !hasPort:

@@ -48,7 +48,7 @@ func (b *Buffer) Reserve(size int) bool {
 	return true
 }
 
-// Append adds data even beyond the budget. It is for bytes that cannot be refused, which then hold back those that can.
+// Append adds data even beyond the budget. It is for bytes that cannot be refused. They count as used, so later calls of Reserve may fail.
 func (b *Buffer) Append(data []byte) {
 	if size := len(b.Bytes) + len(data); size > cap(b.Bytes) {
 		b.grow(max(size, 2*cap(b.Bytes)))
@@ -77,7 +77,8 @@ func (b *Buffer) Release() {
 		return
 	}
 	index, size := class(cap(*b.loan))
-	if b.budget.used.Add(-int64(size)); size <= maxPooled {
+	b.budget.used.Add(-int64(size))
+	if size <= maxPooled {
 		b.budget.pools[index].Put(b.loan)
 	}
 	b.Bytes, b.loan = nil, nil

@@ -5,7 +5,7 @@ import "sync"
 // ScratchSize is the length of a Scratch.
 const ScratchSize = 16 << 10
 
-// Scratch is memory for one read or write. Streams borrow it only while they have bytes in hand,
+// Scratch is memory for one read or write. Streams borrow it only while they read or write,
 // so a waiting stream holds none.
 type Scratch [ScratchSize]byte
 

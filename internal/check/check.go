@@ -38,7 +38,7 @@ const (
 	Advice  Level = "advice"  // it works, but could work better
 )
 
-// Finding is one thing to put right.
+// Finding is one thing to correct.
 type Finding struct {
 	Level   Level  `json:"level"`
 	Code    string `json:"code"`
@@ -94,11 +94,12 @@ func Run(ctx context.Context, cfg config.Config, options Options) Report {
 	report := Report{Replicas: replicas}
 	if c := cfg.Cluster; c.Valkey != "" && !options.ReadOnly {
 		err := cluster.Check(ctx, cluster.Options{URL: string(c.Valkey), Name: c.Name, Dial: options.Dial})
-		if report.Valkey = new(err == nil); err != nil {
+		report.Valkey = new(err == nil)
+		if err != nil {
 			f.add(Problem, "valkey_unusable", "Valkey cannot be used, so each gateway would be on its own: %s.", strings.TrimSuffix(err.Error(), "."))
 		}
 	}
-	f = append(f, judgeFleet(cfg, replicas)...)
+	f = append(f, checkFleet(cfg, replicas)...)
 	report.Findings = f
 	return report
 }

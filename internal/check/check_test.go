@@ -72,7 +72,8 @@ func TestFindings(t *testing.T) {
 				var text strings.Builder
 				_ = report.WriteText(&text)
 				for _, f := range append(report.Replicas[0].Findings, report.Findings...) {
-					if got = append(got, string(f.Level)+" "+f.Code); !strings.Contains(text.String(), f.Message) {
+					got = append(got, string(f.Level)+" "+f.Code)
+					if !strings.Contains(text.String(), f.Message) {
 						t.Errorf("the text lacks %q", f.Message)
 					}
 				}

@@ -22,8 +22,8 @@ const (
 
 var errNoRoute = errors.New("the route is not served")
 
-// judgeCompletion asks for one token, since only a reply shows whether usage reports cache hits.
-func (f *findings) judgeCompletion(ctx context.Context, r *Replica, caches bool, reach fleet.Options) {
+// checkCompletion asks for one token, since only a reply shows whether usage reports cache hits.
+func (f *findings) checkCompletion(ctx context.Context, r *Replica, caches bool, reach fleet.Options) {
 	client := &http.Client{
 		Timeout: reach.Timeout, Transport: &http.Transport{DialContext: reach.Dial, TLSClientConfig: reach.TLS, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // the gateway follows none

@@ -7,10 +7,10 @@ import (
 	"github.com/kvrouter/kvrouter/config"
 )
 
-// judgeFleet holds the configuration against what the replicas said together.
-func judgeFleet(cfg config.Config, replicas []Replica) []Finding {
+// checkFleet compares the configuration with what all the replicas reported.
+func checkFleet(cfg config.Config, replicas []Replica) []Finding {
 	f := findings{}
-	// A replica that has not said may be the one that is looked for.
+	// A replica that has not answered may have the missing model or precision.
 	lacks := func(could func(Replica) bool) bool { return len(replicas) > 0 && !slices.ContainsFunc(replicas, could) }
 	judgeAlias := func(alias, model string) {
 		if lacks(func(r Replica) bool { return len(r.Models) == 0 || slices.Contains(r.Models, model) }) {

@@ -65,7 +65,7 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	}
 	r.MaxModelLen = status.Known(seen.Models[0].MaxModelLen, seen.Models[0].MaxModelLen > 0)
 	if !options.ReadOnly {
-		f.judgeCompletion(ctx, r, !seen.Cache.PrefixCachingOff, reach)
+		f.checkCompletion(ctx, r, !seen.Cache.PrefixCachingOff, reach)
 	}
 }
 

@@ -38,7 +38,7 @@ func try(ctx context.Context, o *Options) error {
 	return err
 }
 
-// explain words an error for an operator. It hides the password, since a server may quote a command that it refuses.
+// explain rewrites an error for an operator. It hides the password, since a server may quote a command that it refuses.
 func (o *Options) explain(err error) error {
 	u, malformed := url.Parse(o.URL)
 	if malformed != nil {
@@ -48,9 +48,9 @@ func (o *Options) explain(err error) error {
 	failure, ofNetwork := errors.AsType[net.Error](err)
 	switch text, late := err.Error(), ofNetwork && failure.Timeout(); {
 	case late && (u.Scheme == "valkeys" || u.Scheme == "rediss"):
-		return fmt.Errorf("no answer in %v; a server without TLS needs valkey://", patience)
+		return fmt.Errorf("no answer in %v; a server without TLS needs valkey://", callTimeout)
 	case late:
-		return fmt.Errorf("no answer in %v", patience)
+		return fmt.Errorf("no answer in %v", callTimeout)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return errors.New("the server closed the connection; if it always does, it may want TLS: valkeys://")
 	case strings.HasPrefix(text, "received unknown message type"):

@@ -12,15 +12,15 @@ import (
 
 var errBehind = errors.New("its news comes too late to be of use")
 
-// listener passes on what one session reads.
+// listener reads the other gateways' news during one session, and applies it to this gateway.
 type listener struct {
 	*Member
-	present  position
-	caughtUp bool
-	echoed   time.Time // when the gateway last read history, or its own news
-	peers    map[string]*peer
-	debts    map[string]debt // by tenant: history's last word
-	garbled  bool
+	firstNews        position
+	caughtUp         bool
+	lastEcho         time.Time // when the gateway last read history, or its own news
+	peers            map[string]*peer
+	debts            map[string]debt // each tenant's latest debt in the history
+	warnedOfBadEntry bool
 }
 
 type debt struct {
@@ -28,26 +28,27 @@ type debt struct {
 	at   time.Time
 }
 
-// peer is what another gateway has open.
+// peer holds the requests that another gateway has under way.
 type peer struct {
 	session  int
-	heard    time.Time
+	heardAt  time.Time
 	tickets  map[uint64]*routing.Ticket
 	requests map[string]int // by tenant
 }
 
-func newListener(m *Member, present position) *listener {
+func newListener(m *Member, firstNews position) *listener {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.cursors[traffic].before(present) { // the server has lost its data, and its clock is behind
+	if !m.cursors[traffic].before(firstNews) { // the server has lost its data, and its clock is behind
 		m.cursors = map[stream]*cursor{traffic: {}, owners: {}}
 	}
-	return &listener{Member: m, present: present, peers: map[string]*peer{}, debts: map[string]debt{}}
+	return &listener{Member: m, firstNews: firstNews, peers: map[string]*peer{}, debts: map[string]debt{}}
 }
 
 func (l *listener) listen(ctx context.Context, s *store) error {
 	defer l.dropSilent(0)
-	for l.echoed = time.Now(); time.Since(l.echoed) < silence; {
+	l.lastEcho = time.Now()
+	for time.Since(l.lastEcho) < peerTimeout {
 		entries, err := s.read(ctx, l.cursors[traffic].position, l.cursors[owners].position)
 		if err != nil {
 			return err
@@ -62,31 +63,33 @@ func (l *listener) listen(ctx context.Context, s *store) error {
 				return err
 			}
 		}
-		if l.dropSilent(silence); l.caughtUp || !l.cursors[traffic].before(l.present) && len(entries[owners]) < readBatch {
-			l.passMarks()
+		l.dropSilent(peerTimeout)
+		if l.caughtUp || !l.cursors[traffic].before(l.firstNews) && len(entries[owners]) < readBatch {
+			l.deliverMarks()
 			l.report()
 		}
 	}
 	return errBehind
 }
 
-// take passes on an entry of traffic, unless it would make what is long over count as load. The next session then reads it as history.
+// take applies an entry of traffic. It fails on one that comes too late, because requests that have long ended would count as load.
+// The next session then reads that entry as history.
 func (l *listener) take(e entry) error {
-	if e.before(l.present) {
-		l.recall(new(decode[news](l, traffic, e)), l.present.since(e.position))
+	if e.before(l.firstNews) {
+		l.applyHistory(new(decode[news](l, traffic, e)), l.firstNews.since(e.position))
 		return nil
 	}
 	l.mu.Lock()
 	lag := l.written.since(e.position)
 	l.mu.Unlock()
-	if lag > silence {
+	if lag > peerTimeout {
 		return errBehind
 	}
 	for tenant, d := range l.debts {
 		l.gateway.Inherit(tenant, d.owed, time.Since(d.at))
 	}
 	clear(l.debts)
-	l.hear(new(decode[news](l, traffic, e)))
+	l.applyNews(new(decode[news](l, traffic, e)))
 	return nil
 }
 
@@ -98,10 +101,10 @@ func decode[T news | []Owner](l *listener, of stream, e entry) (value T) {
 	if json.Unmarshal([]byte(e.data), &value) == nil {
 		return value
 	}
-	if !l.garbled {
+	if !l.warnedOfBadEntry {
 		l.Logger.Warn("Valkey holds an entry that no gateway has written; such entries are skipped", "stream", of, "entry", e.String())
 	}
-	l.garbled = true
+	l.warnedOfBadEntry = true
 	return *new(T)
 }
 
@@ -110,12 +113,13 @@ func (l *listener) report() {
 		l.Logger.Info("sharing through Valkey", "cluster", l.Name)
 	}
 	l.caughtUp = true
-	l.settle()
+	l.noteFirstResult()
 }
 
-// recall takes news from before the session, of which only the lasting part matters.
-func (l *listener) recall(n *news, ago time.Duration) {
-	if l.echoed = time.Now(); n.From == l.id {
+// applyHistory applies news from before the session. Only cached prefixes, debts and marks still matter.
+func (l *listener) applyHistory(n *news, ago time.Duration) {
+	l.lastEcho = time.Now()
+	if n.From == l.id {
 		return
 	}
 	if len(n.Placed)+len(n.Restarted) > 0 {
@@ -136,10 +140,10 @@ func (l *listener) recall(n *news, ago time.Duration) {
 	l.mergeMarks(n.Marks)
 }
 
-func (l *listener) hear(n *news) {
+func (l *listener) applyNews(n *news) {
 	switch n.From {
 	case l.id:
-		l.echoed = time.Now()
+		l.lastEcho = time.Now()
 		return
 	case "":
 		return
@@ -149,9 +153,10 @@ func (l *listener) hear(n *news) {
 		l.drop(n.From)
 		p = &peer{session: n.Session, tickets: map[uint64]*routing.Ticket{}, requests: map[string]int{}}
 		l.peers[n.From] = p
-		l.tell(func() { l.announce = true })
+		l.update(func() { l.announce = true })
 	}
-	if p.heard = time.Now(); len(n.Placed)+len(n.Progress)+len(n.Ended) > 0 {
+	p.heardAt = time.Now()
+	if len(n.Placed)+len(n.Progress)+len(n.Ended) > 0 {
 		l.gateway.Route(func(now time.Duration, router *routing.Router) { p.mirror(now, router, n) })
 	}
 	for tenant, u := range n.Tenants {
@@ -194,7 +199,7 @@ func (l *listener) charge(tenant string, tokens float64) {
 
 func (l *listener) dropSilent(limit time.Duration) {
 	for id, p := range l.peers {
-		if time.Since(p.heard) >= limit {
+		if time.Since(p.heardAt) >= limit {
 			l.drop(id)
 		}
 	}
@@ -217,23 +222,23 @@ func (l *listener) drop(id string) {
 	}
 }
 
-func (l *listener) mergeMarks(heard []Mark) {
+func (l *listener) mergeMarks(received []Mark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, m := range heard {
+	for _, m := range received {
 		if l.marks.merge(m) {
-			l.untold[markKey{m.Kind, m.Name}] = m
+			l.pendingMarks[markKey{m.Kind, m.Name}] = m
 		}
 	}
 }
 
-// passMarks waits until history has been read, so that no drain that is long over is acted out again.
-func (l *listener) passMarks() {
+// deliverMarks must not run until the history has been read, or a drain that has long ended would be applied again.
+func (l *listener) deliverMarks() {
 	l.mu.Lock()
-	untold := oldestFirst(l.untold)
-	clear(l.untold)
+	pendingMarks := oldestFirst(l.pendingMarks)
+	clear(l.pendingMarks)
 	l.mu.Unlock()
-	for _, m := range untold {
+	for _, m := range pendingMarks {
 		m.On = m.On && (m.Until.IsZero() || time.Now().Before(m.Until))
 		l.gateway.Mark(m)
 	}

@@ -58,8 +58,8 @@ func sample(t testing.TB, name string) entry {
 func TestFormat1IsRead(t *testing.T) {
 	r := newRecorder(t)
 	l := listenerOf(r)
-	l.hear(new(decode[news](l, traffic, sample(t, "traffic-v1.json"))))
-	l.passMarks()
+	l.applyNews(new(decode[news](l, traffic, sample(t, "traffic-v1.json"))))
+	l.deliverMarks()
 	if s := r.replica(); s.InFlight != 1 || s.Backlog != 0 || s.ShadowTokens != 1000 || r.requests["search"] != 1 || r.tokens != 1100 {
 		t.Errorf("the replica has %+v, and the tenant %v requests and %v tokens", s, r.requests, r.tokens)
 	}
@@ -75,8 +75,8 @@ func TestANewSessionVoidsWhatTheLastLeftOpen(t *testing.T) {
 	r := newRecorder(t)
 	l := listenerOf(r)
 	n := decode[news](l, traffic, sample(t, "traffic-v1.json"))
-	l.hear(&n)
-	l.hear(&news{From: n.From, Session: n.Session + 1})
+	l.applyNews(&n)
+	l.applyNews(&news{From: n.From, Session: n.Session + 1})
 	if s := r.replica(); s.InFlight != 0 || r.requests["search"] != 0 {
 		t.Errorf("the replica has %+v, and the tenant %v", s, r.requests)
 	}
@@ -84,12 +84,12 @@ func TestANewSessionVoidsWhatTheLastLeftOpen(t *testing.T) {
 
 func TestMarksConvergeInAnyOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		heard := rapid.SliceOf(rapid.Custom(func(t *rapid.T) Mark {
+		heardAt := rapid.SliceOf(rapid.Custom(func(t *rapid.T) Mark {
 			return Mark{Name: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "name"), On: rapid.Bool().Draw(t, "on"), At: time.Unix(rapid.Int64Range(1, 3).Draw(t, "at"), 0)}
 		})).Draw(t, "marks")
 		one, other := marks{all: map[markKey]Mark{}}, marks{all: map[markKey]Mark{}}
-		for i, m := range rapid.Permutation(heard).Draw(t, "order") {
-			one.merge(heard[i])
+		for i, m := range rapid.Permutation(heardAt).Draw(t, "order") {
+			one.merge(heardAt[i])
 			other.merge(m)
 		}
 		for key, m := range one.all {
@@ -97,7 +97,8 @@ func TestMarksConvergeInAnyOrder(t *testing.T) {
 				t.Fatalf("%+v and %+v", m, other.all[key])
 			}
 		}
-		if one.set(time.Unix(0, 0), Mark{Name: "a", On: true}); !other.merge(one.all[markKey{name: "a"}]) {
+		one.set(time.Unix(0, 0), Mark{Name: "a", On: true})
+		if !other.merge(one.all[markKey{name: "a"}]) {
 			t.Fatal("a mark from a slow clock is ignored")
 		}
 	})
@@ -110,9 +111,10 @@ func FuzzNews(f *testing.F) {
 		r := newRecorder(t)
 		l := listenerOf(r)
 		n := decode[news](l, traffic, entry{data: data})
-		l.recall(&n, 0)
-		l.hear(&n)
-		if l.dropSilent(0); r.replica().InFlight != 0 {
+		l.applyHistory(&n, 0)
+		l.applyNews(&n)
+		l.dropSilent(0)
+		if r.replica().InFlight != 0 {
 			t.Errorf("a peer that is gone has left %+v", r.replica())
 		}
 	})
@@ -126,7 +128,7 @@ func TestOnlyHistorysLastDebtIsInherited(t *testing.T) {
 			t.Fatalf("%v tokens are inherited before history is over: %v", r.tokens, err)
 		}
 	}
-	if err := l.take(entry{l.present, "null"}); err != nil || r.tokens != 100 {
+	if err := l.take(entry{l.firstNews, "null"}); err != nil || r.tokens != 100 {
 		t.Errorf("%v tokens are inherited: %v", r.tokens, err)
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// keptOff is how long a mark that is off is remembered, so that a gateway that was cut off cannot bring it back.
-const keptOff = 24 * time.Hour
+// offMarkLifetime is how long a mark that is off is remembered, so that a gateway that was cut off cannot bring it back.
+const offMarkLifetime = 24 * time.Hour
 
 // Kind is what a Mark is about.
 type Kind string
@@ -19,12 +19,12 @@ const (
 	Contain Kind = "contain" // an entry in quarantine
 )
 
-// Mark is a fact that any gateway may turn on or off. The latest word on it counts.
+// Mark is a fact that any gateway may turn on or off. The latest change wins.
 type Mark struct {
 	Kind  Kind      `json:"kind"`
 	Name  string    `json:"name"`
 	On    bool      `json:"on"`
-	Until time.Time `json:"until,omitzero"` // when it lapses, if it does
+	Until time.Time `json:"until,omitzero"` // when it expires, if it does
 	At    time.Time `json:"at"`
 
 	Entry *Contained `json:"entry,omitempty"`
@@ -44,7 +44,7 @@ type markKey struct {
 	name string
 }
 
-// marks converges in every gateway, whatever the order in which they hear of each.
+// marks ends up the same in every gateway, in whatever order the changes arrive.
 type marks struct {
 	all    map[markKey]Mark
 	latest time.Time
@@ -52,25 +52,27 @@ type marks struct {
 
 // set stamps m later than any mark known, also if another gateway's clock is ahead.
 func (s *marks) set(now time.Time, m Mark) {
-	if m.At = now.Round(0); !m.At.After(s.latest) {
+	m.At = now.Round(0)
+	if !m.At.After(s.latest) {
 		m.At = s.latest.Add(1)
 	}
 	s.merge(m)
 }
 
-// merge reports whether m is news.
+// merge keeps m and returns true if it is later than the known mark.
 func (s *marks) merge(m Mark) bool {
 	key := markKey{m.Kind, m.Name}
-	if old, known := s.all[key]; known && cmp.Or(m.At.Compare(old.At), count(m.On)-count(old.On)) <= 0 {
+	if old, known := s.all[key]; known && cmp.Or(m.At.Compare(old.At), oneIf(m.On)-oneIf(old.On)) <= 0 {
 		return false
 	}
-	if s.all[key] = m; m.At.After(s.latest) {
+	s.all[key] = m
+	if m.At.After(s.latest) {
 		s.latest = m.At
 	}
 	return true
 }
 
-func count(holds bool) int {
+func oneIf(holds bool) int {
 	if holds {
 		return 1
 	}
@@ -81,7 +83,7 @@ func count(holds bool) int {
 func (s *marks) list(now time.Time) []Mark {
 	maps.DeleteFunc(s.all, func(_ markKey, m Mark) bool {
 		if m.Until.IsZero() {
-			return !m.On && now.Sub(m.At) > keptOff
+			return !m.On && now.Sub(m.At) > offMarkLifetime
 		}
 		return now.After(m.Until)
 	})

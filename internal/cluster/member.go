@@ -1,7 +1,7 @@
 // Package cluster lets gateways act as one, through two streams in Valkey or Redis.
 //
 // Each gateway appends news of its own traffic, and replays everyone else's into its routing core, so all keep the same
-// ledgers and shadow caches. One that joins reads the streams from their start. No request waits for any of this.
+// view of the replicas' load and caches. One that joins reads the streams from their start. No request waits for any of this.
 package cluster
 
 import (
@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	patience  = 2 * time.Second // for any answer of Valkey's
-	heartbeat = time.Second
-	silence   = 4 * heartbeat // after which a gateway is taken for gone
-	retry     = time.Second
+	callTimeout    = 2 * time.Second // for any answer of Valkey's
+	heartbeat      = time.Second
+	peerTimeout    = 4 * heartbeat // a gateway that is silent for this long counts as gone
+	reconnectDelay = time.Second
 
 	// KeptOwners is how many responses can be followed up.
 	KeptOwners = 100_000
@@ -29,7 +29,7 @@ const (
 
 // Gateway is told what the others do. Its methods are called one at a time.
 type Gateway interface {
-	// Route lends the routing core.
+	// Route calls the function with sole use of the routing core.
 	Route(func(now time.Duration, router *routing.Router))
 	// Charge gives a tenant's requests on all other gateways, and the tokens that it has newly used there.
 	Charge(tenant string, requests int, tokens float64)
@@ -56,36 +56,36 @@ type Status struct {
 // Those of a nil Member do nothing.
 type Member struct {
 	Options
-	gateway Gateway
-	id      string
-	wake    chan struct{}
-	settled chan struct{} // closes when the first session has caught up or failed
-	settle  func()
-	leave   context.CancelFunc
-	left    chan struct{}
+	gateway         Gateway
+	id              string
+	wake            chan struct{}
+	firstResult     chan struct{} // closes when the first session has caught up or failed
+	noteFirstResult func()
+	leave           context.CancelFunc
+	left            chan struct{}
 
-	mu       sync.Mutex
-	status   Status
-	sending  bool // else news of traffic is dropped
-	outbox   news
-	written  position // of the latest news
-	owners   []Owner
-	tickets  uint64
-	busy     map[string]Usage // the tenants that have requests here
-	marks    marks
-	untold   map[markKey]Mark // heard, but not yet passed on to the gateway
-	announce bool             // the next news repeats the marks and the busy tenants
-	cursors  map[stream]*cursor
+	mu           sync.Mutex
+	status       Status
+	sending      bool // while it is false, news of traffic is dropped
+	outbox       news
+	written      position // of the latest news
+	owners       []Owner
+	tickets      uint64
+	busy         map[string]Usage // the tenants that have requests here
+	marks        marks
+	pendingMarks map[markKey]Mark // heard, but not yet passed on to the gateway
+	announce     bool             // the next news repeats the marks and the busy tenants
+	cursors      map[stream]*cursor
 }
 
 // New returns a Member that has yet to Join.
 func New(gateway Gateway, o Options) *Member {
 	m := &Member{
-		Options: o, gateway: gateway, id: rand.Text(), wake: make(chan struct{}, 1), settled: make(chan struct{}), left: make(chan struct{}),
+		Options: o, gateway: gateway, id: rand.Text(), wake: make(chan struct{}, 1), firstResult: make(chan struct{}), left: make(chan struct{}),
 		status: Status{Err: errors.New("it has not caught up yet")}, busy: map[string]Usage{}, marks: marks{all: map[markKey]Mark{}},
-		untold: map[markKey]Mark{}, cursors: map[stream]*cursor{traffic: {}, owners: {}},
+		pendingMarks: map[markKey]Mark{}, cursors: map[stream]*cursor{traffic: {}, owners: {}},
 	}
-	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	m.noteFirstResult = sync.OnceFunc(func() { close(m.firstResult) })
 	return m
 }
 
@@ -98,8 +98,8 @@ func (m *Member) Join() {
 	ctx, m.leave = context.WithCancel(context.Background())
 	go m.run(ctx)
 	select {
-	case <-m.settled:
-	case <-time.After(silence):
+	case <-m.firstResult:
+	case <-time.After(peerTimeout):
 	}
 }
 
@@ -122,11 +122,11 @@ func (m *Member) run(ctx context.Context) {
 		if before := m.setStatus(Status{Err: err}); before.Err == nil || n == 1 {
 			m.Logger.Warn("Valkey cannot be used, so this gateway carries on alone", "error", err)
 		}
-		m.settle()
+		m.noteFirstResult()
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(retry):
+		case <-time.After(reconnectDelay):
 		}
 	}
 }
@@ -138,15 +138,15 @@ func (m *Member) setStatus(s Status) (before Status) {
 	return before
 }
 
-// Status must not be asked of a nil Member.
+// Status returns the state of sharing. Unlike the other methods, it panics on a nil Member.
 func (m *Member) Status() Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.status
 }
 
-// tell makes a change that the others are to hear of.
-func (m *Member) tell(change func()) {
+// update makes a change under the lock, and wakes the sender.
+func (m *Member) update(change func()) {
 	if m == nil {
 		return
 	}
@@ -164,7 +164,7 @@ func (m *Member) tell(change func()) {
 
 // Placed tells of a request that goes to a replica, and returns its number for Progress and Ended.
 func (m *Member) Placed(replica string, t *routing.Ticket) (ticket uint64) {
-	m.tell(func() {
+	m.update(func() {
 		m.tickets++
 		ticket, m.outbox.Placed = m.tickets, append(m.outbox.Placed, placedOf(m.tickets, replica, t.Request()))
 	})
@@ -173,23 +173,24 @@ func (m *Member) Placed(replica string, t *routing.Ticket) (ticket uint64) {
 
 // Progress tells how many events a request has had.
 func (m *Member) Progress(ticket uint64, events int) {
-	m.tell(func() { m.outbox.Progress = append(m.outbox.Progress, progress{ticket, uint64(events)}) })
+	m.update(func() { m.outbox.Progress = append(m.outbox.Progress, progress{ticket, uint64(events)}) })
 }
 
 // Ended tells how a request went.
 func (m *Member) Ended(ticket uint64, record *timing.Record) {
-	m.tell(func() { m.outbox.Ended = append(m.outbox.Ended, endedOf(ticket, record)) })
+	m.update(func() { m.outbox.Ended = append(m.outbox.Ended, endedOf(ticket, record)) })
 }
 
 // Restarted tells gateways that join later that a replica has lost its cache.
 func (m *Member) Restarted(replica string) {
-	m.tell(func() { m.outbox.Restarted = append(m.outbox.Restarted, replica) })
+	m.update(func() { m.outbox.Restarted = append(m.outbox.Restarted, replica) })
 }
 
 // Used tells of a change in a tenant's use.
 func (m *Member) Used(tenant string, u Usage) {
-	m.tell(func() {
-		if m.busy[tenant] = (Usage{Requests: u.Requests}); u.Requests == 0 {
+	m.update(func() {
+		m.busy[tenant] = (Usage{Requests: u.Requests})
+		if u.Requests == 0 {
 			delete(m.busy, tenant)
 		}
 		if m.outbox.Tenants == nil {
@@ -200,25 +201,25 @@ func (m *Member) Used(tenant string, u Usage) {
 	})
 }
 
-// Own tells of a new response. Like a mark, it waits out an outage.
+// Own tells of a new response. Like a mark, it is kept through an outage and sent afterwards.
 func (m *Member) Own(o Owner) {
-	m.tell(func() { m.owners = append(m.owners[max(0, len(m.owners)+1-KeptOwners):], o) })
+	m.update(func() { m.owners = append(m.owners[max(0, len(m.owners)+1-KeptOwners):], o) })
 }
 
 // Set turns marks on or off.
 func (m *Member) Set(marks ...Mark) {
-	m.tell(func() {
+	m.update(func() {
 		for _, mark := range marks {
 			m.marks.set(time.Now(), mark)
-			delete(m.untold, markKey{mark.Kind, mark.Name})
+			delete(m.pendingMarks, markKey{mark.Kind, mark.Name})
 		}
 		m.announce = true
 	})
 }
 
-// Lapse sets an end to a mark that is on and has none.
+// Lapse makes a mark expire, if it is on and has no expiry yet.
 func (m *Member) Lapse(kind Kind, name string, after time.Duration) {
-	m.tell(func() {
+	m.update(func() {
 		if mark := m.marks.all[markKey{kind, name}]; mark.On && mark.Until.IsZero() {
 			mark.Until, m.announce = time.Now().Add(after), true
 			m.marks.set(time.Now(), mark)

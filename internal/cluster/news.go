@@ -13,10 +13,10 @@ import (
 
 // Gateways of different versions read each other's news during an upgrade, so fields may be added, but not changed.
 
-// news is what one gateway has done since its last. It holds hashes and counts, and no text of any prompt.
+// news is what one gateway has done since its previous entry. It holds hashes and counts, and no text of any prompt.
 type news struct {
 	From    string `json:"from"`
-	Session int    `json:"session"` // a new one follows a gap, and voids what the last had left open
+	Session int    `json:"session"` // a new one follows a reconnection, and ends the requests that the last left open
 
 	Placed    []placed   `json:"placed,omitempty"`
 	Progress  []progress `json:"progress,omitempty"`

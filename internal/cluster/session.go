@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -9,9 +10,9 @@ import (
 )
 
 const (
-	pause         = 2 * time.Millisecond // between two news, which bounds their number
-	beatsPerRound = 10                   // heartbeats from one announcement to the next
-	ownersPerNews = 1000
+	sendInterval              = 2 * time.Millisecond // the least time between two entries, which bounds their number
+	heartbeatsPerAnnouncement = 10                   // an announcement repeats the marks and the busy tenants
+	ownersPerNews             = 1000
 )
 
 // session shares through one connection, until that fails or ctx ends.
@@ -21,40 +22,38 @@ func (m *Member) session(ctx context.Context, n int) error {
 		return err
 	}
 	defer s.client.Close()
-	m.tell(func() { m.sending, m.announce = true, true })
-	defer m.tell(func() { m.sending = false })
+	m.update(func() { m.sending, m.announce = true, true })
+	defer m.update(func() { m.sending = false })
 
-	// What precedes the first news is history.
-	present, err := m.send(s, n, true)
+	// The entries before this session's first are history: they are read for their lasting effects only.
+	firstNews, err := m.send(s, n, true)
 	if err != nil {
 		return err
 	}
 	listening, stop := context.WithCancel(ctx)
-	deaf := make(chan error, 1)
+	listenErr := make(chan error, 1)
 	go func() {
-		deaf <- newListener(m, present).listen(listening, s)
+		listenErr <- newListener(m, firstNews).listen(listening, s)
 		stop()
 	}()
-	err = m.speak(listening, s, n)
+	err = m.sendLoop(listening, s, n)
 	stop()
-	if heard := <-deaf; err == nil {
-		return heard
-	}
-	return err
+	return cmp.Or(err, <-listenErr)
 }
 
-// speak sends news as it comes, and once more when ctx ends.
-func (m *Member) speak(ctx context.Context, s *store, n int) error {
+// sendLoop sends news as it comes, and once more when ctx ends.
+func (m *Member) sendLoop(ctx context.Context, s *store, n int) error {
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
-	for beats := 0; ; time.Sleep(pause) {
+	for beats := 0; ; time.Sleep(sendInterval) {
 		beat := false
 		select {
 		case <-m.wake:
 		case <-ctx.Done():
 		case <-ticker.C:
-			if beat, beats = true, beats+1; beats%beatsPerRound == 1 {
-				m.tell(func() { m.announce = true })
+			beat, beats = true, beats+1
+			if beats%heartbeatsPerAnnouncement == 1 {
+				m.update(func() { m.announce = true })
 			}
 		}
 		last := ctx.Err() != nil
@@ -64,14 +63,14 @@ func (m *Member) speak(ctx context.Context, s *store, n int) error {
 	}
 }
 
-// send empties the outbox, and returns the news's position. Unless it must, it sends no empty news.
-func (m *Member) send(s *store, n int, must bool) (at position, err error) {
+// send empties the outbox, and returns the news's position.
+func (m *Member) send(s *store, n int, evenIfEmpty bool) (at position, err error) {
 	ctx := context.Background()
 	if err := m.sendOwners(ctx, s); err != nil {
 		return at, err
 	}
 	latest, announced, oldest := m.collect()
-	if !must && len(latest.Placed)+len(latest.Progress)+len(latest.Ended)+len(latest.Restarted)+len(latest.Tenants)+len(latest.Marks) == 0 {
+	if !evenIfEmpty && len(latest.Placed)+len(latest.Progress)+len(latest.Ended)+len(latest.Restarted)+len(latest.Tenants)+len(latest.Marks) == 0 {
 		return at, nil
 	}
 	latest.From, latest.Session = m.id, n
@@ -116,7 +115,7 @@ func (m *Member) sendOwners(ctx context.Context, s *store) error {
 			_, err = s.add(ctx, owners, data, oldest)
 		}
 		if err != nil {
-			m.tell(func() { m.owners = slices.Concat(unsent, m.owners) })
+			m.update(func() { m.owners = slices.Concat(unsent, m.owners) })
 			return err
 		}
 		unsent = unsent[n:]

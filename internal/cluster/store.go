@@ -20,7 +20,7 @@ const (
 	readBatch = 256
 
 	// Streams expire once no gateway writes to them.
-	keptIdle = 24 * time.Hour
+	streamLifetime = 24 * time.Hour
 )
 
 // stream is one of a cluster's two logs in Valkey.
@@ -47,7 +47,7 @@ func (p position) before(q position) bool {
 	return cmp.Or(cmp.Compare(p.millis, q.millis), cmp.Compare(p.serial, q.serial)) < 0
 }
 
-// since is negative if p is the earlier.
+// since returns the time from q to p, which is negative if p is the earlier.
 func (p position) since(q position) time.Duration {
 	return time.Duration(p.millis-q.millis) * time.Millisecond
 }
@@ -57,7 +57,7 @@ type entry struct {
 	data string
 }
 
-// store is a connection to Valkey. No call takes longer than patience.
+// store is a connection to Valkey. No call takes longer than callTimeout.
 type store struct {
 	client valkey.Client
 	name   string
@@ -70,9 +70,9 @@ func connect(o *Options) (*store, error) {
 	}
 	settings.DisableCache, settings.DisableRetry, settings.DisableAutoPipelining, settings.PipelineMultiplex = true, true, true, -1
 	settings.ReadBufferEachConn, settings.WriteBufferEachConn, settings.RingScaleEachConn = 32<<10, 32<<10, 4
-	settings.Dialer.Timeout, settings.ConnWriteTimeout = patience, patience
+	settings.Dialer.Timeout, settings.ConnWriteTimeout = callTimeout, callTimeout
 	settings.DialCtxFn = func(ctx context.Context, address string, _ *net.Dialer, secure *tls.Config) (net.Conn, error) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		conn, err := o.Dial(ctx, "tcp", address)
 		if err != nil || secure == nil {
@@ -90,7 +90,7 @@ func (s *store) key(of stream) string {
 }
 
 func (s *store) do(ctx context.Context, command valkey.Completed) valkey.ValkeyResult {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return s.client.Do(ctx, command)
 }
@@ -104,12 +104,12 @@ func (s *store) add(ctx context.Context, to stream, data []byte, oldest position
 
 // renew puts off a stream's expiry.
 func (s *store) renew(ctx context.Context, of stream) error {
-	return s.do(ctx, s.client.B().Expire().Key(s.key(of)).Seconds(int64(keptIdle/time.Second)).Build()).Error()
+	return s.do(ctx, s.client.B().Expire().Key(s.key(of)).Seconds(int64(streamLifetime/time.Second)).Build()).Error()
 }
 
 // read returns some of the entries after each position, waiting a while if there is none.
 func (s *store) read(ctx context.Context, afterTraffic, afterOwners position) (map[stream][]entry, error) {
-	found, err := s.do(ctx, s.client.B().Xread().Count(readBatch).Block((patience/4).Milliseconds()).
+	found, err := s.do(ctx, s.client.B().Xread().Count(readBatch).Block((callTimeout/4).Milliseconds()).
 		Streams().Key(s.key(traffic), s.key(owners)).Id(afterTraffic.String(), afterOwners.String()).Build()).AsXRead()
 	if err != nil && !valkey.IsValkeyNil(err) {
 		return nil, err
@@ -126,25 +126,26 @@ func (s *store) read(ctx context.Context, afterTraffic, afterOwners position) (m
 // cursor is how far a stream has been read. Since every gateway reads all of it, each knows where to cut it to size.
 type cursor struct {
 	position
-	starts []position // of stretches of equal size, the oldest first
-	size   int        // of the last stretch
+	starts []position // of segments of equal size, the oldest first
+	size   int        // of the last segment
 }
 
 const (
 	keptBytes     = 32 << 20 // of each stream
-	stretches     = 32
+	segments      = 32
 	entryOverhead = 32
 )
 
 func (c *cursor) pass(e entry) {
-	if c.position, c.size = e.position, c.size+len(e.data)+entryOverhead; c.size > keptBytes/stretches {
-		c.starts, c.size = append(c.starts[max(0, len(c.starts)-stretches):], e.position), 0
+	c.position, c.size = e.position, c.size+len(e.data)+entryOverhead
+	if c.size > keptBytes/segments {
+		c.starts, c.size = append(c.starts[max(0, len(c.starts)-segments):], e.position), 0
 	}
 }
 
 // oldest is the first entry worth keeping.
 func (c *cursor) oldest() position {
-	if len(c.starts) <= stretches {
+	if len(c.starts) <= segments {
 		return position{}
 	}
 	return c.starts[0]

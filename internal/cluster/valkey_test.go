@@ -32,9 +32,9 @@ func join(t *testing.T, o Options) (*Member, *recorder) {
 	return m, r
 }
 
-func next[T Mark | Owner](t *testing.T, heard <-chan T) T {
+func next[T Mark | Owner](t *testing.T, heardAt <-chan T) T {
 	select {
-	case value := <-heard:
+	case value := <-heardAt:
 		return value
 	case <-time.After(time.Minute):
 		t.Fatal("nothing was heard")
@@ -45,9 +45,10 @@ func next[T Mark | Owner](t *testing.T, heard <-chan T) T {
 func TestRealServerCarriesNewsAcrossARestart(t *testing.T) {
 	o, server := options(t)
 	first, _ := join(t, o)
-	_, heard := join(t, o)
+	_, heardAt := join(t, o)
 	owner := Owner{Response: 1 << 63, Replica: "a", Tenant: "t"}
-	if first.Own(owner); next(t, heard.owners) != owner {
+	first.Own(owner)
+	if next(t, heardAt.owners) != owner {
 		t.Error("another owner came")
 	}
 	server.Kill()
@@ -55,12 +56,12 @@ func TestRealServerCarriesNewsAcrossARestart(t *testing.T) {
 	if err := server.Restart(); err != nil {
 		t.Fatal(err)
 	}
-	if m := next(t, heard.marks); m.Name != "a" || !m.On {
+	if m := next(t, heardAt.marks); m.Name != "a" || !m.On {
 		t.Errorf("got %+v", m)
 	}
 	o.Name = "other"
-	if stranger, heard := join(t, o); stranger.Status() != (Status{}) || len(heard.marks) > 0 {
-		t.Errorf("another cluster's gateway has %+v and %d marks", stranger.Status(), len(heard.marks))
+	if stranger, heardAt := join(t, o); stranger.Status() != (Status{}) || len(heardAt.marks) > 0 {
+		t.Errorf("another cluster's gateway has %+v and %d marks", stranger.Status(), len(heardAt.marks))
 	}
 }
 
@@ -92,8 +93,9 @@ func TestRealServerIsVerifiedOverTLS(t *testing.T) {
 	if err := first.Status().Err; err != nil {
 		t.Fatal(err)
 	}
-	_, heard := join(t, as("valkey.test"))
-	if first.Own(Owner{Replica: "a"}); next(t, heard.owners).Replica != "a" {
+	_, heardAt := join(t, as("valkey.test"))
+	first.Own(Owner{Replica: "a"})
+	if next(t, heardAt.owners).Replica != "a" {
 		t.Error("another owner came")
 	}
 	if m, _ := join(t, as("other.test")); m.Status().Err == nil || !strings.Contains(m.Status().Err.Error(), "certificate is valid for valkey.test") {
@@ -103,10 +105,10 @@ func TestRealServerIsVerifiedOverTLS(t *testing.T) {
 
 func TestRealServerIsKeptToSize(t *testing.T) {
 	o, _ := options(t)
-	m, heard := join(t, o)
+	m, heardAt := join(t, o)
 	for range 3 * keptBytes >> 20 {
 		m.Own(Owner{Replica: strings.Repeat("a", 1<<20)})
-		next(t, heard.owners)
+		next(t, heardAt.owners)
 	}
 	s, err := connect(&o)
 	if err != nil {

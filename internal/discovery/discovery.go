@@ -39,6 +39,9 @@ const (
 	Terminating
 )
 
+// rank orders standings from the most usable to the least.
+func (s Standing) rank() int { return slices.Index([]Standing{Ready, Unready, Terminating}, s) }
+
 // Address returns the host:port to connect to.
 func (e Endpoint) Address() string {
 	hostPort, _ := address.Of(e.URL) // sources report only valid URLs
@@ -80,7 +83,7 @@ func New(pool config.Pool, logger *slog.Logger) Source {
 	case pool.DNS != "":
 		query, _ := address.ParseQuery(pool.DNS)
 		query.Scheme = cmp.Or(query.Scheme, scheme)
-		// Without StrictErrors, a failed query for one family would pass for an answer.
+		// Without StrictErrors, a failed query for one family would look like a complete answer.
 		return dns{query, &net.Resolver{StrictErrors: true}}
 	case pool.Kubernetes.Service != "":
 		pool.Kubernetes.Scheme = cmp.Or(pool.Kubernetes.Scheme, scheme)
@@ -127,7 +130,7 @@ func (s static) Run(_ context.Context, report func([]Endpoint, error)) {
 	report(endpoints, nil)
 }
 
-// pause reports whether ctx outlasts d.
+// pause waits for d, and returns false if ctx ends first.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

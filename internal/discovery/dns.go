@@ -30,23 +30,23 @@ type dns struct {
 	resolver resolver
 }
 
-// resolver is what is used of a net.Resolver.
+// resolver is the part of a net.Resolver that dns uses.
 type resolver interface {
 	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
 	LookupSRV(ctx context.Context, service, proto, name string) (string, []*net.SRV, error)
 }
 
 func (d dns) Run(ctx context.Context, report func([]Endpoint, error)) {
-	doubts := 0 // empty answers that are still to be passed over
+	emptyToIgnore := 0
 	for {
 		switch endpoints, err := d.lookUp(ctx); {
 		case err != nil:
 			report(nil, err)
 		case len(endpoints) > 0:
-			doubts = emptyAnswers - 1
+			emptyToIgnore = emptyAnswers - 1
 			report(endpoints, nil)
-		case doubts > 0:
-			doubts--
+		case emptyToIgnore > 0:
+			emptyToIgnore--
 		default:
 			report(nil, nil)
 		}
@@ -91,12 +91,13 @@ func (d dns) services(ctx context.Context) ([]Endpoint, error) {
 	return slices.Concat(found...), err
 }
 
-// addresses passes over IPv6 if there is IPv4, or a replica that has both would count twice.
+// addresses ignores IPv6 if there is IPv4, or a replica that has both would count twice.
 func (d dns) addresses(ctx context.Context, name, port string) (endpoints []Endpoint, err error) {
 	ips, err := d.resolver.LookupNetIP(ctx, "ip", name)
 	hasV4 := slices.ContainsFunc(ips, func(ip netip.Addr) bool { return ip.Unmap().Is4() })
 	for _, ip := range ips {
-		if ip = ip.Unmap(); ip.Is4() == hasV4 {
+		ip = ip.Unmap()
+		if ip.Is4() == hasV4 {
 			endpoints = append(endpoints, endpointAt(d.Scheme, ip.String(), port, strings.TrimSuffix(name, ".")))
 		}
 	}

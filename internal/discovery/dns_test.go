@@ -91,7 +91,8 @@ type scripted struct {
 
 func (s *scripted) LookupNetIP(context.Context, string, string) ([]netip.Addr, error) {
 	err := s.answers[0]
-	if s.answers = s.answers[1:]; err != nil {
+	s.answers = s.answers[1:]
+	if err != nil {
 		return nil, err
 	}
 	return []netip.Addr{netip.MustParseAddr("192.0.2.1")}, nil

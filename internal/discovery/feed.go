@@ -13,8 +13,8 @@ import (
 
 var errSilent = errors.New("it has not answered")
 
-// mistake is an error that someone has to correct, as opposed to an outage. Each new one is worth a line in the log.
-type mistake struct{ error }
+// setupError is an error that someone has to correct, as opposed to an outage. Each new one is worth a line in the log.
+type setupError struct{ error }
 
 // Feed runs a source, and keeps its last good list.
 type Feed struct {
@@ -46,7 +46,8 @@ func Follow(ctx context.Context, source Source, inherited []Endpoint, logger *sl
 func (f *Feed) take(endpoints []Endpoint, err error) {
 	f.mu.Lock()
 	before, changed := f.err, err == nil && !slices.Equal(endpoints, f.endpoints)
-	if f.err = err; changed {
+	f.err = err
+	if changed {
 		f.endpoints = endpoints
 	}
 	f.mu.Unlock()
@@ -55,7 +56,7 @@ func (f *Feed) take(endpoints []Endpoint, err error) {
 	switch {
 	case err == nil && failing:
 		f.logger.Info("discovery works again", "replicas", len(endpoints))
-	case err != nil && (!failing || errors.As(err, new(mistake)) && err.Error() != before.Error()):
+	case err != nil && (!failing || errors.As(err, new(setupError)) && err.Error() != before.Error()):
 		f.logger.Warn("discovery fails; the last good list stays", "error", err)
 	}
 	if err == nil && len(endpoints) == 0 && (changed || before != nil) {

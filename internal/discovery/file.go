@@ -30,7 +30,7 @@ type file struct{ path, scheme string }
 // reading is a file's text, or why it has none.
 type reading struct{ text, problem string }
 
-// Run believes a change once two readings in a row agree, so that a file is not taken while it is being written.
+// Run accepts a change once two readings in a row agree, so that a file is not taken while it is being written.
 func (f file) Run(ctx context.Context, report func([]Endpoint, error)) {
 	told := f.read()
 	report(f.list(told))
@@ -62,11 +62,11 @@ func (f file) read() reading {
 
 func (f file) list(r reading) ([]Endpoint, error) {
 	if r.problem != "" {
-		return nil, mistake{errors.New(r.problem)}
+		return nil, setupError{errors.New(r.problem)}
 	}
 	endpoints, err := parseList(r.text, f.scheme)
 	if err != nil {
-		return nil, mistake{err}
+		return nil, setupError{err}
 	}
 	return endpoints, nil
 }
@@ -81,7 +81,8 @@ func parseList(text, scheme string) (endpoints []Endpoint, err error) {
 	}
 	seen := map[string]bool{}
 	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(comment.ReplaceAllString(strings.Trim(line, "\ufeff\x1a"), "")); line == "" {
+		line = strings.TrimSpace(comment.ReplaceAllString(strings.Trim(line, "\ufeff\x1a"), ""))
+		if line == "" {
 			continue
 		}
 		e, err := parseLine(line, scheme)

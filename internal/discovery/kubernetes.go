@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	apiTimeout = 15 * time.Second // to list the slices and open the watch
-	watchTerm  = 5 * time.Minute  // after which they are listed again
+	apiTimeout    = 15 * time.Second // to list the slices and open the watch
+	watchDuration = 5 * time.Minute  // after which they are listed again
 
 	shortestPause, longestPause = 500 * time.Millisecond, 4 * time.Second
 )
@@ -51,7 +51,8 @@ func repeat(ctx context.Context, session func()) {
 	for wait := shortestPause; ; {
 		began := time.Now()
 		session()
-		if wait = min(2*wait, longestPause); time.Since(began) > apiTimeout+longestPause {
+		wait = min(2*wait, longestPause)
+		if time.Since(began) > apiTimeout+longestPause {
 			wait = shortestPause
 		}
 		if !pause(ctx, wait+rand.N(wait)) {
@@ -64,9 +65,9 @@ func repeat(ctx context.Context, session func()) {
 func (k kubernetes) follow(ctx context.Context, report func([]Endpoint, error)) error {
 	api, err := k.connect()
 	if err != nil {
-		return mistake{err}
+		return setupError{err}
 	}
-	ctx, cancel := context.WithTimeout(ctx, watchTerm)
+	ctx, cancel := context.WithTimeout(ctx, watchDuration)
 	defer cancel()
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)

@@ -124,7 +124,7 @@ func TestListAndWatch(t *testing.T) {
 func TestShortWatchesAreRepeatedSlowly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
-		lengths := []time.Duration{0, 0, apiTimeout, 0, watchTerm, 0}
+		lengths := []time.Duration{0, 0, apiTimeout, 0, watchDuration, 0}
 		least := []time.Duration{0, time.Second, 2 * time.Second, longestPause, longestPause, shortestPause}
 		i, ended := 0, time.Now()
 		repeat(ctx, func() {
@@ -132,7 +132,8 @@ func TestShortWatchesAreRepeatedSlowly(t *testing.T) {
 				t.Errorf("session %d began after %v, want %v to twice that", i, paused, least[i])
 			}
 			time.Sleep(lengths[i])
-			if i, ended = i+1, time.Now(); i == len(lengths) {
+			i, ended = i+1, time.Now()
+			if i == len(lengths) {
 				stop()
 			}
 		})

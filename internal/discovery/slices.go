@@ -12,7 +12,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/address"
 )
 
-// endpointSlice is what is read of a discovery.k8s.io/v1 EndpointSlice.
+// endpointSlice holds the fields that are used of a discovery.k8s.io/v1 EndpointSlice.
 type endpointSlice struct {
 	Metadata    struct{ Name string }
 	AddressType string
@@ -35,7 +35,7 @@ type conditions struct {
 	Terminating    bool
 }
 
-// standing heeds Serving too, since a Service with publishNotReadyAddresses calls every pod ready.
+// standing reads Serving too, since a Service with publishNotReadyAddresses calls every pod ready.
 func (c conditions) standing() Standing {
 	switch {
 	case c.Terminating:
@@ -65,18 +65,20 @@ func endpointsOf(byName map[string]endpointSlice, service config.Kubernetes) ([]
 			e.Instance, e.Standing = found.TargetRef.UID, found.Conditions.standing()
 			pod := cmp.Or(e.Instance, e.URL)
 			if first, twice := pods[pod]; twice { // slices may disagree for a moment
-				first.Standing = max(first.Standing, e.Standing)
+				if e.Standing.rank() > first.Standing.rank() {
+					first.Standing = e.Standing
+				}
 				e = first
 			}
 			pods[pod] = e
 		}
 	}
 	if len(pods) == 0 && portless != nil { // in a rollout, only some pods may lack the port
-		return nil, mistake{portless}
+		return nil, setupError{portless}
 	}
 	// A new pod may have the address of one that is still listed as terminating.
 	endpoints := slices.SortedFunc(maps.Values(pods), func(a, b Endpoint) int {
-		return cmp.Or(strings.Compare(a.URL, b.URL), cmp.Compare(a.Standing, b.Standing), strings.Compare(a.Instance, b.Instance))
+		return cmp.Or(strings.Compare(a.URL, b.URL), cmp.Compare(a.Standing.rank(), b.Standing.rank()), strings.Compare(a.Instance, b.Instance))
 	})
 	return slices.CompactFunc(endpoints, func(a, b Endpoint) bool { return a.URL == b.URL }), nil
 }

@@ -68,7 +68,7 @@ func (c *client) get(path string, read func(page []byte) error) error {
 	deadline, reusing := time.Now().Add(c.timeout), c.host.ConnsCount() > 0
 	err := c.host.DoDeadline(request, response, deadline)
 	if err != nil && reusing && !timedOut(err) && !errors.Is(err, fasthttp.ErrBodyTooLarge) {
-		// A kept connection may have been closed by a replica that is well.
+		// A kept connection may have been closed by a healthy replica.
 		c.host.CloseIdleConnections()
 		err = c.host.DoDeadline(request, response, deadline)
 	}
@@ -85,7 +85,7 @@ func (c *client) get(path string, read func(page []byte) error) error {
 	return nil
 }
 
-// health takes a 4xx for a sign of life: some servers lack /health or guard it.
+// health counts a 4xx as alive, because some servers lack /health or want a key for it.
 func (c *client) health() (Health, error) {
 	err := c.get("/health", func([]byte) error { return nil })
 	status, _ := errors.AsType[statusError](err)

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Look sees a replica once, just as a Watcher would. If ctx ends first, the replica has timed out.
+// Look polls a replica once, just as a Watcher would. If ctx ends first, the replica has timed out.
 func Look(ctx context.Context, target Target, options Options) Report {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

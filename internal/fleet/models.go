@@ -39,7 +39,8 @@ func parseModels(page []byte) ([]Model, error) {
 	for i, model := range models {
 		if model.MaxModelLen == 0 && model.Parent != "" {
 			// An adapter may name its base by a path that is not among the served names.
-			if models[i].MaxModelLen = limits[model.Parent]; models[i].MaxModelLen == 0 {
+			models[i].MaxModelLen = limits[model.Parent]
+			if models[i].MaxModelLen == 0 {
 				models[i].MaxModelLen = smallest
 			}
 		}

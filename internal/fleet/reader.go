@@ -28,8 +28,8 @@ func (r *reader) scrape(died bool) Report {
 		return err
 	})
 	// A replica that was dead has restarted, unless its start time proves otherwise.
-	dated := now.started.Known && r.last.started.Known
-	restarted := r.seen && (!now.follows(r.last) || died && !dated)
+	startsKnown := now.started.Known && r.last.started.Known
+	restarted := r.seen && (!now.sameProcessAs(r.last) || died && !startsKnown)
 	r.seen = true
 	switch {
 	case err == nil:

@@ -4,7 +4,7 @@ package fleet
 
 import "encoding/json"
 
-// Report is what is known of a replica after one look. Its slices are shared and must not be changed.
+// Report is what is known of a replica after one poll. Its slices are shared and must not be changed.
 type Report struct {
 	Health Health
 	Err    error // why Health is not Alive
@@ -12,7 +12,7 @@ type Report struct {
 	// Restarted says that the process is new since the previous Report, so its cache is empty.
 	Restarted bool
 
-	// Listing, Models and Cache hold the last that was read; they outlast a failed look.
+	// Listing, Models and Cache hold the last that was read; a failed poll leaves them as they were.
 	Listing       Listing
 	Models        []Model
 	ModelsChanged bool // Listing or Models differ from the previous Report's
@@ -20,10 +20,10 @@ type Report struct {
 
 	// ProbeOnly marks a Report of ProbeNow, which does not scrape: the previous Load stands.
 	ProbeOnly bool
-	Load      Load     // all unknown unless this look's scrape succeeded
+	Load      Load     // all unknown unless this poll's scrape succeeded
 	Engines   []Load   // by rank, if there are several
 	Adapters  []string // LoRA adapters that are running
-	ScrapeErr error    // why it did not
+	ScrapeErr error    // why the scrape failed
 }
 
 // Health is the result of a probe.

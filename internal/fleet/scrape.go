@@ -40,8 +40,8 @@ type scrape struct {
 	started  Reading
 }
 
-// follows reports whether s can come from the same process as before.
-func (s scrape) follows(before scrape) bool {
+// sameProcessAs reports whether s can come from the same process as before.
+func (s scrape) sameProcessAs(before scrape) bool {
 	now, then := s.load, before.load
 	return !s.started.below(before.started) && !before.started.below(s.started) &&
 		!now.Progress.below(then.Progress) && !now.Preemptions.below(then.Preemptions) &&
@@ -61,7 +61,7 @@ type scraper struct {
 func newScraper() *scraper { return &scraper{parser: expfmt.NewTextParser(model.UTF8Validation)} }
 
 func (s *scraper) read(page []byte) (scrape, error) {
-	s.sift(page)
+	s.filterLines(page)
 	if string(s.settings) != s.parsedSettings {
 		families, err := s.parser.TextToMetricFamilies(bytes.NewReader(s.settings))
 		if err != nil {
@@ -77,7 +77,8 @@ func (s *scraper) read(page []byte) (scrape, error) {
 	found.load = loadOf(func(name string) []*dto.Metric { return families[name].GetMetric() })
 	found.adapters = adaptersOf(families[loraRequests].GetMetric())
 	ranks := ranksOf(families[running].GetMetric())
-	if found.cache.Engines = len(ranks); len(ranks) < 2 {
+	found.cache.Engines = len(ranks)
+	if len(ranks) < 2 {
 		return found, nil
 	}
 	for _, rank := range ranks {
@@ -140,8 +141,8 @@ func label(m *dto.Metric, name string) string {
 	return ""
 }
 
-// sift keeps the wanted lines. Without their TYPE lines they all parse as untyped.
-func (s *scraper) sift(page []byte) {
+// filterLines keeps the wanted lines. Without their TYPE lines they all parse as untyped.
+func (s *scraper) filterLines(page []byte) {
 	s.samples, s.settings = s.samples[:0], s.settings[:0]
 	for line := range bytes.Lines(page) {
 		if line[0] == '#' {

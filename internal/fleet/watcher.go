@@ -24,16 +24,16 @@ type Options struct {
 	Dial     func(ctx context.Context, network, address string) (net.Conn, error)
 	TLS      *tls.Config
 	Logger   *slog.Logger
-	Interval time.Duration // between looks; 1 s
+	Interval time.Duration // between polls; 1 s
 	Timeout  time.Duration // for one page, connecting included; 2 s
 }
 
-// Watcher looks at one replica at intervals.
+// Watcher polls one replica at intervals.
 type Watcher struct {
 	stopped <-chan struct{}
 	client  *client
 	refresh chan struct{}
-	relist  atomic.Bool // read the models at the next look
+	relist  atomic.Bool // read the models at the next poll
 	died    atomic.Bool // a probe has found it dead since the last scrape
 
 	probing sync.Mutex
@@ -42,18 +42,18 @@ type Watcher struct {
 
 	reporting sync.Mutex
 	report    func(Report)
-	known     Report // what outlasts a look
+	known     Report // the last poll, whose models and cache a lone probe repeats
 }
 
 // probe is one request for /health, shared by all who wait for it.
 type probe struct {
-	done   chan struct{}
-	health Health
-	err    error
-	told   sync.Once
+	done      chan struct{}
+	health    Health
+	err       error
+	published sync.Once
 }
 
-// Watch looks at target at once, and then at intervals until ctx ends.
+// Watch polls target at once, and then at intervals until ctx ends.
 // Calls of report never overlap; it must return soon, and must not call ProbeNow.
 func Watch(ctx context.Context, target Target, options Options, report func(Report)) *Watcher {
 	if options.Dial == nil {
@@ -84,7 +84,7 @@ func (w *Watcher) ProbeNow(ctx context.Context) (alive bool) {
 			return false
 		}
 		if own || !first || p.health != Alive {
-			p.told.Do(func() { w.publish(nil) })
+			p.published.Do(func() { w.publish(nil) })
 			return p.health == Alive
 		}
 	}
@@ -100,14 +100,14 @@ func (w *Watcher) Refresh() {
 }
 
 func (w *Watcher) run(r *reader, interval, offset time.Duration) {
-	const looksPerListing = 5
+	const pollsPerListing = 5
 	defer w.client.host.CloseIdleConnections()
 	origin := time.Now().Add(offset - interval)
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
-	for looks := 1; ; looks++ {
-		w.look(r)
-		if looks%looksPerListing == 0 {
+	for polls := 1; ; polls++ {
+		w.poll(r)
+		if polls%pollsPerListing == 0 {
 			w.relist.Store(true)
 		}
 		// The pause keeps a flood of Refresh calls from becoming a flood of scrapes.
@@ -127,7 +127,7 @@ func (w *Watcher) run(r *reader, interval, offset time.Duration) {
 	}
 }
 
-func (w *Watcher) look(r *reader) {
+func (w *Watcher) poll(r *reader) {
 	p, _ := w.joinProbe()
 	<-p.done
 	var seen Report
@@ -154,7 +154,8 @@ func (w *Watcher) joinProbe() (p *probe, own bool) {
 	w.current = p
 	go func() {
 		defer close(p.done)
-		if p.health, p.err = w.client.health(); p.health != Alive {
+		p.health, p.err = w.client.health()
+		if p.health != Alive {
 			w.relist.Store(true)
 		}
 		if p.health == Dead {
@@ -167,7 +168,7 @@ func (w *Watcher) joinProbe() (p *probe, own bool) {
 	return p, true
 }
 
-// publish reports a look, or a lone probe if seen is nil. Health is always that of the latest probe,
+// publish reports a poll, or a lone probe if seen is nil. Health is always that of the latest probe,
 // so that a slow scrape cannot bring back a replica that was found dead in the meantime.
 func (w *Watcher) publish(seen *Report) {
 	w.reporting.Lock()

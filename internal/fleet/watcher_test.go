@@ -201,7 +201,8 @@ func TestProbesAreSharedButNeverStale(t *testing.T) {
 				}
 			})
 		}
-		if callers.Wait(); w.gets("/health") != 2 {
+		callers.Wait()
+		if w.gets("/health") != 2 {
 			t.Errorf("%d probes", w.gets("/health"))
 		}
 	})

@@ -15,15 +15,15 @@ import (
 type client struct {
 	current Exchange
 	socket
-	server  *Server
-	surplus bool // it is beyond MaxClients
+	server    *Server
+	overLimit bool // the server has MaxClients already, so this one is only refused
 
-	unread   []byte           // received and not yet parsed
-	borrowed *buffers.Scratch // behind unread, until the request has been read
-	deadline time.Time        // for the header; zero while patience applies
-	patience time.Duration
-	readable func(uintptr) bool // c.fill, bound once
-	reading  chan struct{}      // closed when the watching read has returned
+	unread       []byte           // received and not yet parsed
+	borrowed     *buffers.Scratch // the memory of unread, until the request has been read
+	deadline     time.Time        // for the whole header; while it is zero, each read gets stallTimeout
+	stallTimeout time.Duration
+	readable     func(uintptr) bool // c.fill, bound once
+	reading      chan struct{}      // closed when the watching read has returned
 
 	mu         sync.Mutex
 	idle, left bool
@@ -38,16 +38,16 @@ func newClient(s *Server, conn net.Conn) *client {
 }
 
 func (c *client) serve() {
-	for wait := c.headerTime(); c.await(wait); wait = idleTimeout {
+	for wait := c.headerWait(); c.await(wait); wait = idleTimeout {
 		if !c.exchange() {
 			return
 		}
 	}
 }
 
-func (c *client) headerTime() time.Duration {
-	if c.surplus {
-		return surplusTimeout
+func (c *client) headerWait() time.Duration {
+	if c.overLimit {
+		return overLimitTimeout
 	}
 	return headerTimeout
 }
@@ -58,7 +58,8 @@ func (c *client) await(wait time.Duration) bool {
 		return true
 	}
 	c.mu.Lock()
-	if c.idle = true; c.server.closing.Load() {
+	c.idle = true
+	if c.server.closing.Load() {
 		wait = shutdownGrace
 	}
 	_ = c.SetReadDeadline(time.Now().Add(wait))
@@ -97,7 +98,7 @@ func (c *client) readByte() error {
 	return err
 }
 
-// Read reads a request's bytes, under the header's deadline or else with patience for each read.
+// Read reads a request's bytes, under the header's deadline or else with stallTimeout for each read.
 func (c *client) Read(p []byte) (int, error) {
 	if len(c.unread) > 0 {
 		n := copy(p, c.unread)
@@ -111,14 +112,14 @@ func (c *client) Read(p []byte) (int, error) {
 	}
 	deadline := c.deadline
 	if deadline.IsZero() {
-		deadline = time.Now().Add(c.patience)
+		deadline = time.Now().Add(c.stallTimeout)
 	}
 	_ = c.SetReadDeadline(deadline)
 	return c.Conn.Read(p)
 }
 
-// keep sets aside the start of a pipelined request, and returns the borrowed memory.
-func (c *client) keep(buffered []byte) {
+// savePipelined sets aside the start of a pipelined request, and returns the borrowed memory.
+func (c *client) savePipelined(buffered []byte) {
 	c.unread = append(append([]byte(nil), buffered...), c.unread...)
 	if c.borrowed != nil {
 		c.borrowed.Return()
@@ -129,7 +130,8 @@ func (c *client) keep(buffered []byte) {
 // watch has onLeave called if the client goes before unwatch.
 func (c *client) watch(onLeave func()) {
 	c.mu.Lock()
-	if c.onLeave = onLeave; c.left {
+	c.onLeave = onLeave
+	if c.left {
 		onLeave()
 	}
 	c.mu.Unlock()
@@ -140,7 +142,7 @@ func (c *client) watch(onLeave func()) {
 	c.reading = make(chan struct{})
 	go func() {
 		defer close(c.reading)
-		for len(c.unread) < MaxHeader { // beyond so much pipelining, only a write shows that it has gone
+		for len(c.unread) < MaxHeader { // after this much pipelined data, only a failed write shows that the client has gone
 			if err := c.readByte(); err != nil {
 				if !errors.Is(err, os.ErrDeadlineExceeded) {
 					c.leave()
@@ -156,7 +158,7 @@ func (c *client) unwatch() {
 	c.onLeave = nil
 	c.mu.Unlock()
 	if c.reading != nil {
-		_ = c.SetReadDeadline(past)
+		_ = c.SetReadDeadline(expiredDeadline)
 		<-c.reading
 		c.reading = nil
 	}
@@ -165,14 +167,15 @@ func (c *client) unwatch() {
 func (c *client) leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.left = true; c.onLeave != nil {
+	c.left = true
+	if c.onLeave != nil {
 		c.onLeave()
 		c.onLeave = nil
 	}
 }
 
-// hurry ends the wait for a further request soon.
-func (c *client) hurry() {
+// shortenIdleWait gives an idle connection only shutdownGrace to send another request.
+func (c *client) shortenIdleWait() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.idle {
@@ -185,17 +188,17 @@ func (c *client) cutOff() {
 	c.leave()
 	if tcp, ok := c.Conn.(*net.TCPConn); ok {
 		_, _ = tcp.CloseRead(), tcp.CloseWrite()
-		_ = tcp.SetDeadline(past)
+		_ = tcp.SetDeadline(expiredDeadline)
 	} else {
 		_ = c.Close()
 	}
 }
 
-// linger swallows the rest of a refused request. Closing with bytes unread would reset the connection and lose the reply.
-func (c *client) linger() {
+// discardRest reads and drops the rest of a refused request. Closing with bytes unread would reset the connection and lose the reply.
+func (c *client) discardRest() {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}
-	_ = c.SetReadDeadline(time.Now().Add(lingerTimeout))
+	_ = c.SetReadDeadline(time.Now().Add(discardTimeout))
 	_, _ = io.Copy(io.Discard, c.Conn)
 }

@@ -14,7 +14,7 @@ import (
 // Receiver takes a reply as it arrives. Arguments are valid only during a call, and an error ends the reply.
 type Receiver interface {
 	Head(*fasthttp.ResponseHeader) error
-	Body(data []byte) error // once per read from the socket, less the framing
+	Body(data []byte) error // once per read from the socket, without the framing
 }
 
 var (
@@ -41,19 +41,19 @@ const (
 	complete
 )
 
-// decoder is pushed a reply's bytes, so that nothing has to wait with a buffer in hand.
+// decoder is given a reply's bytes as they arrive, so that no buffer is held while the reply is silent.
 type decoder struct {
 	receiver Receiver
 	partial  []byte // of the head
 	left     int    // bytes of the body or chunk
 	stage    stage
-	heard    bool
+	received bool
 	reusable bool
 }
 
 // feed takes the result of one read, and may overwrite data.
 func (d *decoder) feed(data []byte, readErr error) (done bool, err error) {
-	d.heard = d.heard || len(data) > 0
+	d.received = d.received || len(data) > 0
 	for d.stage == inHead && len(data) > 0 && err == nil {
 		data, err = d.readHead(data)
 	}
@@ -145,7 +145,8 @@ func (d *decoder) unframe(data []byte) (body []byte, err error) {
 			} else {
 				body = append(body, data[:n]...)
 			}
-			if data, d.left = data[n:], d.left-n; d.left == 0 && d.stage == inSized {
+			data, d.left = data[n:], d.left-n
+			if d.left == 0 && d.stage == inSized {
 				d.stage = complete
 			} else if d.left == 0 {
 				d.stage = atChunkCR

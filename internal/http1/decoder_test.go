@@ -21,7 +21,8 @@ type collector struct {
 func (c *collector) Head(h *fasthttp.ResponseHeader) error { c.status = h.StatusCode(); return nil }
 
 func (c *collector) Body(data []byte) error {
-	if c.body = append(c.body, data...); c.onBody != nil {
+	c.body = append(c.body, data...)
+	if c.onBody != nil {
 		c.onBody()
 	}
 	return nil

@@ -19,17 +19,18 @@ type direct struct {
 	syscall.RawConn
 	fd     uintptr
 	hungUp atomic.Bool // the peer has closed or reset the connection
-	forget func()      // ends the watch; due before the socket is closed
+	forget func()      // ends the watch; call it before the socket is closed
 }
 
-// open reports whether conn can be used so.
+// open reports whether conn allows direct use.
 func (d *direct) open(conn net.Conn, hangups *Hangups, onHangup func()) bool {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
 		return false
 	}
 	var err error
-	if d.RawConn, err = tcp.SyscallConn(); err != nil || d.Control(func(fd uintptr) { d.fd = fd }) != nil {
+	d.RawConn, err = tcp.SyscallConn()
+	if err != nil || d.Control(func(fd uintptr) { d.fd = fd }) != nil {
 		return false
 	}
 	d.forget, err = hangups.watch(int(d.fd), func() { d.hungUp.Store(true); onHangup() })

@@ -30,12 +30,12 @@ type Exchange struct {
 	client           *client
 	parser           *parser // held until the body has been read
 	length           int     // of the unread body; -1 when chunked
-	http11, headless bool    // headless: HEAD
+	http11, omitBody bool    // a reply to HEAD has no body
 	keepAlive        bool
 	begun, ended     bool
 }
 
-// parser is what reading a request needs, and a stream does not.
+// parser holds the memory for reading a request. It is pooled, so that a long reply does not keep it.
 type parser struct {
 	header fasthttp.RequestHeader
 	wire   *bufio.Reader
@@ -48,15 +48,16 @@ func (c *client) exchange() bool {
 	p := parsers.Get().(*parser)
 	p.wire.Reset(c)
 	p.header.SetNoDefaultContentType(true)
-	c.deadline, c.patience = time.Now().Add(c.headerTime()), c.headerTime()
+	c.deadline, c.stallTimeout = time.Now().Add(c.headerWait()), c.headerWait()
 	err := p.header.Read(p.wire)
 	c.deadline = time.Time{}
 
 	c.current = Exchange{Header: &p.header, client: c, parser: p, length: -1, http11: true}
 	x := &c.current
-	if err == nil && !c.surplus {
-		x.http11, x.headless, x.keepAlive = p.header.IsHTTP11(), p.header.IsHead(), !p.header.ConnectionClose()
-		if x.length = p.header.ContentLength(); x.length < -1 {
+	if err == nil && !c.overLimit {
+		x.http11, x.omitBody, x.keepAlive = p.header.IsHTTP11(), p.header.IsHead(), !p.header.ConnectionClose()
+		x.length = p.header.ContentLength()
+		if x.length < -1 {
 			x.length = 0
 		}
 		c.server.Handle(x)
@@ -66,7 +67,7 @@ func (c *client) exchange() bool {
 	c.unwatch()
 	x.endReading()
 	if x.ended && x.length != 0 {
-		c.linger()
+		c.discardRest()
 	}
 	return x.ended && x.keepAlive
 }
@@ -75,7 +76,7 @@ func (c *client) exchange() bool {
 func (c *client) refuse(x *Exchange, err error) {
 	var overflow *fasthttp.ErrSmallBuffer
 	switch {
-	case c.surplus:
+	case c.overLimit:
 		c.server.Refuse(x, http.StatusServiceUnavailable, "the gateway has as many connections as limits.connections allows")
 	case errors.As(err, &overflow):
 		c.server.Refuse(x, http.StatusRequestHeaderFieldsTooLarge, "the request's header is larger than 32 KiB")
@@ -91,14 +92,14 @@ func (x *Exchange) endReading() {
 		return
 	}
 	buffered, _ := x.parser.wire.Peek(x.parser.wire.Buffered())
-	x.client.keep(buffered)
+	x.client.savePipelined(buffered)
 	x.parser.wire.Reset(nil)
 	parsers.Put(x.parser)
 	x.Header, x.parser = nil, nil
 }
 
 // SetPatience sets how long the client may send or take nothing before a read or write fails.
-func (x *Exchange) SetPatience(d time.Duration) { x.client.patience = d }
+func (x *Exchange) SetPatience(d time.Duration) { x.client.stallTimeout = d }
 
 // OnLeave has f called if the client goes before the handler returns: at most once, from any goroutine.
 // It may be used once, after ReadBody, and f must not block.
@@ -112,7 +113,7 @@ func (x *Exchange) ReadBody(body *buffers.Buffer, limit int) error {
 		return ErrBodyTooLarge
 	}
 	if x.http11 && bytes.EqualFold(x.Header.Peek("Expect"), []byte("100-continue")) {
-		if err := x.client.write([]byte("HTTP/1.1 100 Continue\r\n\r\n"), x.client.patience); err != nil {
+		if err := x.client.write([]byte("HTTP/1.1 100 Continue\r\n\r\n"), x.client.stallTimeout); err != nil {
 			return err
 		}
 	}
@@ -141,7 +142,8 @@ func (x *Exchange) readChunked(body *buffers.Buffer, limit int) error {
 			return ErrNoMemory
 		}
 		n, err := chunks.Read(body.Bytes[have:cap(body.Bytes)])
-		switch body.Bytes = body.Bytes[:have+n]; {
+		body.Bytes = body.Bytes[:have+n]
+		switch {
 		case len(body.Bytes) > limit:
 			return ErrBodyTooLarge
 		case errors.Is(err, io.EOF):
@@ -158,7 +160,8 @@ func (x *Exchange) skipTrailer() error {
 		if err != nil {
 			return err
 		}
-		if size += len(line); string(line) == "\r\n" {
+		size += len(line)
+		if string(line) == "\r\n" {
 			x.length = 0
 			return nil
 		}

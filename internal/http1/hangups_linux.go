@@ -31,7 +31,8 @@ func (h *Hangups) watch(fd int, onHangup func()) (forget func(), err error) {
 			return nil, err
 		}
 	}
-	for h.serial++; h.watched[h.serial] != nil; {
+	h.serial++
+	for h.watched[h.serial] != nil {
 		h.serial++
 	}
 	serial := h.serial

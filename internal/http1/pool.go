@@ -13,7 +13,7 @@ import (
 const (
 	maxIdle = 3 * time.Second // vLLM closes a connection after 5 s
 
-	// A reused connection that fails this soon without a byte was closed as the request set out.
+	// A reused connection that fails this soon without a byte was closed by the server before the request arrived.
 	staleWithin = 250 * time.Millisecond
 )
 
@@ -45,7 +45,8 @@ func (c *Call) Abort(cause error) {
 	if c.cause != nil {
 		return
 	}
-	if c.cause = cause; c.cancel != nil {
+	c.cause = cause
+	if c.cancel != nil {
 		c.cancel()
 	}
 	if c.conn != nil {
@@ -67,8 +68,8 @@ func (p *Pool) Do(call *Call, request [][]byte, r Receiver) error {
 	var stale error
 	if conn := p.takeIdle(); conn != nil {
 		start := time.Now()
-		heard, err := p.use(conn, call, request, r)
-		if err == nil || heard || time.Since(start) > staleWithin {
+		received, err := p.use(conn, call, request, r)
+		if err == nil || received || time.Since(start) > staleWithin {
 			return err
 		}
 		stale = err
@@ -92,11 +93,11 @@ func (p *Pool) Do(call *Call, request [][]byte, r Receiver) error {
 	return fmt.Errorf("%w: %w", ErrUnreachable, err)
 }
 
-func (p *Pool) use(conn *upstream, call *Call, request [][]byte, r Receiver) (heard bool, err error) {
+func (p *Pool) use(conn *upstream, call *Call, request [][]byte, r Receiver) (received bool, err error) {
 	if err = call.hold(conn, nil); err == nil {
 		err = conn.roundTrip(request, r)
 	}
-	heard = conn.reply.heard
+	received = conn.reply.received
 	cause := call.hold(nil, nil)
 	if err != nil || cause != nil || !conn.reply.reusable || !p.putIdle(conn) {
 		conn.close()
@@ -104,7 +105,7 @@ func (p *Pool) use(conn *upstream, call *Call, request [][]byte, r Receiver) (he
 	if err != nil && cause != nil {
 		err = cause
 	}
-	return heard, err
+	return received, err
 }
 
 func (p *Pool) takeIdle() *upstream {
@@ -113,7 +114,8 @@ func (p *Pool) takeIdle() *upstream {
 	for len(p.idle) > 0 {
 		last := len(p.idle) - 1
 		conn := p.idle[last]
-		if p.idle = slices.Delete(p.idle, last, last+1); conn.fresh() {
+		p.idle = slices.Delete(p.idle, last, last+1)
+		if conn.usable() {
 			return conn
 		}
 		conn.close()
@@ -136,7 +138,7 @@ func (p *Pool) Trim() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	n := 0
-	for ; n < len(p.idle) && (p.closed || !p.idle[n].fresh()); n++ {
+	for ; n < len(p.idle) && (p.closed || !p.idle[n].usable()); n++ {
 		p.idle[n].close()
 	}
 	p.idle = slices.Delete(p.idle, 0, n)

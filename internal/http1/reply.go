@@ -7,7 +7,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/buffers"
 )
 
-// Head is a reply's status and its header lines, less those that frame the body.
+// Head is a reply's status and its header lines, without those that frame the body.
 type Head struct {
 	Status int
 	Lines  []byte // made with AppendHeader
@@ -27,7 +27,7 @@ func (x *Exchange) Reply(head Head, body []byte) error {
 	defer scratch.Return()
 	out := append(x.appendHead(scratch[:0], head), "Content-Length: "...)
 	out = append(strconv.AppendInt(out, int64(len(body)), 10), "\r\n\r\n"...)
-	if x.headless {
+	if x.omitBody {
 		body = nil
 	}
 	return x.finishWrite(out, body, "", true)
@@ -41,14 +41,16 @@ func (x *Exchange) Stream(head Head, part []byte, last bool) error {
 	out := scratch[:0]
 	if !x.begun {
 		x.keepAlive = x.keepAlive && x.http11 // HTTP/1.0 has no chunks: closing ends the body
-		if out = x.appendHead(out, head); x.http11 {
+		out = x.appendHead(out, head)
+		if x.http11 {
 			out = append(out, "Transfer-Encoding: chunked\r\n"...)
 		}
 		out = append(out, "\r\n"...)
 	}
 	tail := ""
 	if x.http11 {
-		if tail = "\r\n0\r\n\r\n"; !last {
+		tail = "\r\n0\r\n\r\n"
+		if !last {
 			tail = tail[:2]
 		}
 		if len(part) > 0 {
@@ -65,13 +67,13 @@ func (x *Exchange) finishWrite(out, body []byte, tail string, last bool) error {
 	c := x.client
 	if len(out)+len(body)+len(tail) > cap(out) {
 		for _, piece := range [][]byte{out, body} {
-			if err := c.write(piece, c.patience); err != nil {
+			if err := c.write(piece, c.stallTimeout); err != nil {
 				return err
 			}
 		}
 		out, body = out[:0], nil
 	}
-	err := c.write(append(append(out, body...), tail...), c.patience)
+	err := c.write(append(append(out, body...), tail...), c.stallTimeout)
 	x.ended = last && err == nil
 	return err
 }

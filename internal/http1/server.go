@@ -13,13 +13,13 @@ import (
 
 // Limits on a client's connection.
 const (
-	MaxHeader      = 32 << 10
-	maxSurplus     = 256
-	surplusTimeout = 2 * time.Second
-	headerTimeout  = 30 * time.Second
-	idleTimeout    = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
-	lingerTimeout  = 10 * time.Second
-	shutdownGrace  = 250 * time.Millisecond // for a request that is already on the wire
+	MaxHeader        = 32 << 10
+	maxOverLimit     = 256
+	overLimitTimeout = 2 * time.Second
+	headerTimeout    = 30 * time.Second
+	idleTimeout      = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
+	discardTimeout   = 10 * time.Second
+	shutdownGrace    = 250 * time.Millisecond // for a request that is already on the wire
 )
 
 // Server serves one request at a time on each connection, on that connection's goroutine.
@@ -66,7 +66,8 @@ func (s *Server) start(conn net.Conn) {
 	defer s.mu.Unlock()
 	// A few connections beyond the limit are kept long enough to be told so.
 	limit, open := int(s.MaxClients.Load()), len(s.clients)
-	if c.surplus = limit > 0 && open >= limit; s.closing.Load() || c.surplus && open >= limit+maxSurplus {
+	c.overLimit = limit > 0 && open >= limit
+	if s.closing.Load() || c.overLimit && open >= limit+maxOverLimit {
 		c.close()
 		return
 	}
@@ -95,7 +96,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		_ = s.listener.Close()
 	}
 	for c := range s.clients {
-		c.hurry()
+		c.shortenIdleWait()
 	}
 	s.mu.Unlock()
 

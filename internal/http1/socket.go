@@ -12,30 +12,31 @@ import (
 
 var errWouldBlock = errors.New("the socket is not ready")
 
-// past is a deadline that interrupts at once. Other goroutines interrupt a connection; only its owner closes it.
-var past = time.Unix(1, 0)
+// expiredDeadline is a deadline that interrupts at once. Other goroutines interrupt a connection; only its owner closes it.
+var expiredDeadline = time.Unix(1, 0)
 
 // socket is a connection, with a cheaper way to use it where the system offers one.
 type socket struct {
 	net.Conn
 	direct *direct // nil under TLS, in memory and off Linux
-	inline direct  // what that points to: after each wait, every separate object costs a cache miss
+	inline direct  // direct points here, because a separate object would cost a cache miss after each wait
 }
 
 // open takes over conn. If it can be used directly, onHangup runs, on another goroutine, when the peer leaves.
 func (s *socket) open(conn net.Conn, hangups *Hangups, onHangup func()) {
-	if s.Conn = conn; s.inline.open(conn, hangups, onHangup) {
+	s.Conn = conn
+	if s.inline.open(conn, hangups, onHangup) {
 		s.direct = &s.inline
 	}
 }
 
-// write sends all of data. It gives up once the peer has taken nothing for patience.
-func (s *socket) write(data []byte, patience time.Duration) error {
+// write sends all of data. It gives up once the peer has taken nothing for stallTimeout.
+func (s *socket) write(data []byte, stallTimeout time.Duration) error {
 	if s.direct != nil {
 		data = data[s.direct.send(data):]
 	}
 	for len(data) > 0 {
-		_ = s.SetWriteDeadline(time.Now().Add(patience))
+		_ = s.SetWriteDeadline(time.Now().Add(stallTimeout))
 		n, err := s.Write(data)
 		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
 			return err

@@ -129,7 +129,8 @@ func TestRequestsOnOneConnection(t *testing.T) {
 						r.Fatal(err)
 					}
 					body, err := io.ReadAll(reply.Body)
-					if reply.Body.Close(); fmt.Sprint(reply.StatusCode, " ", string(body)) != want || err != nil {
+					reply.Body.Close()
+					if fmt.Sprint(reply.StatusCode, " ", string(body)) != want || err != nil {
 						r.Fatalf("got %d %.80q, %v; want %.80q", reply.StatusCode, body, err, want)
 					}
 				}
@@ -190,7 +191,7 @@ func TestAbortClosesASilentConnection(t *testing.T) {
 	})
 }
 
-func TestC2_StaleConnectionIsReplaced(t *testing.T) {
+func TestStaleConnectionIsReplaced(t *testing.T) {
 	const ok = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 	eachWay(t, func(r rig) {
 		p := r.pool(func(conn net.Conn) {

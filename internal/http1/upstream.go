@@ -22,18 +22,18 @@ type upstream struct {
 
 func newUpstream(conn net.Conn, hangups *Hangups) *upstream {
 	u := new(upstream)
-	u.open(conn, hangups, func() { _ = conn.SetReadDeadline(past) })
+	u.open(conn, hangups, func() { _ = conn.SetReadDeadline(expiredDeadline) })
 	u.readable = u.drain
 	return u
 }
 
-func (u *upstream) fresh() bool {
+func (u *upstream) usable() bool {
 	return time.Since(u.idleSince) < maxIdle && (u.direct == nil || !u.direct.hungUp.Load())
 }
 
 func (u *upstream) interrupt() {
 	u.interrupted.Store(true)
-	_ = u.SetDeadline(past)
+	_ = u.SetDeadline(expiredDeadline)
 }
 
 func (u *upstream) roundTrip(request [][]byte, r Receiver) error {
@@ -61,14 +61,15 @@ func (u *upstream) receive() error {
 			return u.result
 		}
 		// A hang-up only wakes the reader, which may have bytes still to take.
-		if _ = u.SetReadDeadline(time.Time{}); !errors.Is(err, os.ErrDeadlineExceeded) || u.interrupted.Load() {
+		_ = u.SetReadDeadline(time.Time{})
+		if !errors.Is(err, os.ErrDeadlineExceeded) || u.interrupted.Load() {
 			return err
 		}
 	}
 }
 
 // drain takes what the socket holds. A short read has emptied it, so no second read is spent on learning that.
-// The only news that this can miss is a close right behind the data, and Hangups reports that.
+// All that this can miss is a close right behind the data, and Hangups reports that.
 func (u *upstream) drain(uintptr) (done bool) {
 	scratch := buffers.Borrow()
 	defer scratch.Return()
@@ -77,7 +78,8 @@ func (u *upstream) drain(uintptr) (done bool) {
 		if err != nil && errors.Is(err, errWouldBlock) {
 			return false
 		}
-		if done, u.result = u.reply.feed(scratch[:n], err); done {
+		done, u.result = u.reply.feed(scratch[:n], err)
+		if done {
 			return true
 		}
 		if n < len(scratch) && !u.direct.hungUp.Load() {

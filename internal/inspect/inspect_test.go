@@ -46,7 +46,7 @@ func TestFieldsAreReadAsVLLMReadsThem(t *testing.T) {
 	}
 }
 
-func TestSizes(t *testing.T) {
+func TestPromptsAreSized(t *testing.T) {
 	image := `{"type":"image_url","image_url":{"url":"data:` + strings.Repeat("A", 5000) + `"}}`
 	for body, want := range map[string][4]int{
 		`{"messages":[{"role":"user","content":"four"},{"content":"\u4e16"}]}`:         {7, 0, 2, 0},
@@ -62,7 +62,7 @@ func TestSizes(t *testing.T) {
 	}
 }
 
-func TestSharedBlocks(t *testing.T) {
+func TestPromptsShareTheBlocksOfACommonPrefix(t *testing.T) {
 	long := strings.Repeat("word ", 250) // three blocks
 	const base = `{"model":"m","messages":[{"role":"system","content":"%s"},{"role":"user","content":"é/"}%s]%s}`
 	first := parse(t, fmt.Sprintf(base, long, "", "")).Blocks
@@ -90,7 +90,7 @@ func TestSharedBlocks(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
+func TestBadBodiesAreRefused(t *testing.T) {
 	for body, want := range map[string]string{
 		``: "not valid JSON: unexpected end", `[]`: "must be a JSON object", `{"messages":[{"content":"a]}`: "not valid JSON",
 		`{` + strings.Repeat(`"n":1,`, 300) + `"a":1}`: "repeats its keys",
@@ -123,7 +123,7 @@ func TestUsageIsAskedForAndPrivilegesAreRemoved(t *testing.T) {
 	}
 }
 
-func TestContinuing(t *testing.T) {
+func TestAnAnswerIsContinuedInThePrompt(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"prompt":"a"}`: `{"prompt":"a\"b\n","max_tokens":13}`,
 		`{"messages":[{"content":"a"}],"continue_final_message":true,"add_generation_prompt":false,"min_tokens":2}`: `{"messages":[{"content":"a\"b\n"}],` +
@@ -138,7 +138,7 @@ func TestContinuing(t *testing.T) {
 	}
 }
 
-func TestObstacles(t *testing.T) {
+func TestWhatPreventsAResumeIsNamed(t *testing.T) {
 	for extra, want := range map[string]string{
 		`"tools":[{}]`: "tools", `"tools":[{}],"tool_choice":"none"`: "", `"tools":[],"logprobs":false,"echo":null`: "", `"logprobs":0`: "logprobs",
 		`"response_format":{"type":"json_object"}`: "response_format", `"response_format":{"type":"text"}`: "",

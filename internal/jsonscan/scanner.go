@@ -54,7 +54,8 @@ func (s *Scanner) KeyOffset() int { return s.keyStart }
 
 // Finish checks that only white space is left, and returns the first error.
 func (s *Scanner) Finish() error {
-	if s.next(); s.pos < len(s.data) {
+	s.next()
+	if s.pos < len(s.data) {
 		s.fail("unexpected text after the value")
 	}
 	if s.err != nil {
@@ -162,7 +163,8 @@ func (s *Scanner) Members(yield func(key []byte) bool) {
 		}
 		s.next()
 		start := s.pos
-		if yield(key); s.pos == start {
+		yield(key)
+		if s.pos == start {
 			s.Skip()
 		}
 	}
@@ -173,7 +175,8 @@ func (s *Scanner) Elements(yield func(index int) bool) {
 	for i, more := 0, s.open('[', ']'); more; i, more = i+1, s.more(']') {
 		s.next()
 		start := s.pos
-		if yield(i); s.pos == start {
+		yield(i)
+		if s.pos == start {
 			s.Skip()
 		}
 	}
@@ -200,7 +203,8 @@ func (s *Scanner) more(closer byte) bool {
 	if s.accept(',') {
 		return true
 	}
-	if s.depth--; !s.accept(closer) {
+	s.depth--
+	if !s.accept(closer) {
 		s.fail("expected a comma or " + string(closer))
 	}
 	return false
@@ -218,7 +222,8 @@ func (s *Scanner) number() {
 	if s.word("NaN") {
 		return
 	}
-	if s.word("-"); s.word("Infinity") {
+	s.word("-")
+	if s.word("Infinity") {
 		return
 	}
 	ok := s.word("0") || s.digits()

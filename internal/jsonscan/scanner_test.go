@@ -59,7 +59,8 @@ func TestLongStrings(t *testing.T) {
 	for range 20_000 {
 		text := []byte(`"` + strings.Repeat("x", rng.IntN(90)))
 		for range rng.IntN(80) {
-			if text = append(text, pieces[rng.IntN(len(pieces)-2+rng.IntN(3))]...); rng.IntN(100) == 0 {
+			text = append(text, pieces[rng.IntN(len(pieces)-2+rng.IntN(3))]...)
+			if rng.IntN(100) == 0 {
 				text = append(text, faults[rng.IntN(len(faults))]...)
 			}
 		}

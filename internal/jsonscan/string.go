@@ -28,7 +28,8 @@ func (s *Scanner) String() (raw []byte, canonical bool) {
 func (s *Scanner) quoted() (raw []byte, canonical bool) {
 	start := s.pos + 1
 	length, canonical, reason := stringLength(s.data[start:])
-	if s.pos = start + length; reason != "" {
+	s.pos = start + length
+	if reason != "" {
 		s.fail(reason)
 		return nil, true
 	}

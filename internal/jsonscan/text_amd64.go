@@ -7,7 +7,7 @@ import "golang.org/x/sys/cpu"
 // skipText passes string content and stops at a quote, a backslash, a control character or the end.
 // It may pass short escapes, but never stops inside one.
 func skipText(data []byte) int {
-	n := skipWords(data[:min(len(data), 24)]) // keys and tokens end before vectors would pay
+	n := skipWords(data[:min(len(data), 24)]) // keys and tokens are too short to gain from vector instructions
 	if n < 24 {
 		return n
 	}
@@ -17,7 +17,7 @@ func skipText(data []byte) int {
 	return n + skipWords(data[n:])
 }
 
-// skipBlocks does so over whole 64-byte blocks, with no branch for a short escape.
+// skipBlocks is skipText for whole 64-byte blocks, with no branch for a short escape.
 //
 //go:noescape
 func skipBlocks(data []byte) int

@@ -162,7 +162,8 @@ func TestGapsLandInTheirBuckets(t *testing.T) {
 		samples := rapid.SliceOfN(rapid.OneOf(rapid.IntRange(0, 60), rapid.IntRange(0, 1000), rapid.IntRange(0, 400_000)), 500, 1000).Example(seed)
 		var gaps metrics.Gaps
 		for i, sample := range samples {
-			if gaps.Add(time.Duration(sample) * time.Millisecond); i%7 == 0 {
+			gaps.Add(time.Duration(sample) * time.Millisecond)
+			if i%7 == 0 {
 				m.Gaps(labels, &gaps)
 			}
 		}

@@ -26,7 +26,8 @@ func Watch(path string, logger *slog.Logger) (changes <-chan struct{}, stop func
 	signal.Notify(hangups, syscall.SIGHUP)
 	w := &watcher{path: path, hangups: hangups, changes: make(chan struct{}, 1)}
 	ctx, cancel := context.WithCancel(context.Background())
-	if w.changed(); w.content != nil {
+	w.changed()
+	if w.content != nil {
 		if err := w.listen(ctx); err != nil {
 			logger.Warn("changes of the configuration file will be seen only every 5 s", "error", err)
 		}
@@ -60,7 +61,7 @@ func (w *watcher) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case <-w.lost: // events were lost; the poll makes up for them
+		case <-w.lost: // events were lost; the next poll finds any change
 		case event := <-w.events:
 			// Other files, such as a log, may change all the time. Kubernetes swaps a link named ..data.
 			if name := filepath.Base(event.Name); name == filepath.Base(w.path) || name == "..data" {
@@ -70,7 +71,8 @@ func (w *watcher) run(ctx context.Context) {
 			w.changed()
 			w.signal()
 		case <-look.C:
-			if look.Reset(poll); w.changed() {
+			look.Reset(poll)
+			if w.changed() {
 				w.signal()
 			}
 		}

@@ -37,11 +37,13 @@ func TestOnlyNewContentIsAChange(t *testing.T) {
 		content string
 		want    bool
 	}{{"a", true}, {"a", false}, {"b", true}} {
-		if must(t, os.WriteFile(w.path, []byte(step.content), 0o600)); w.changed() != step.want {
+		must(t, os.WriteFile(w.path, []byte(step.content), 0o600))
+		if w.changed() != step.want {
 			t.Errorf("step %d: want %t", i, step.want)
 		}
 	}
-	if must(t, os.Remove(w.path)); w.changed() {
+	must(t, os.Remove(w.path))
+	if w.changed() {
 		t.Error("a missing file is a change")
 	}
 }

@@ -52,7 +52,8 @@ func (c *Call) Ended() (at time.Time) {
 
 // Answer gives the whole answer, or what remains of it.
 func (c *Call) Answer() {
-	if c.Emit(c.allowed); c.finish == "" {
+	c.Emit(c.allowed)
+	if c.finish == "" {
 		return
 	}
 	if !c.Stream {
@@ -151,7 +152,8 @@ func (c *Call) Delta(delta string) {
 }
 
 func (c *Call) choice(o object) object {
-	if o["index"], o["finish_reason"] = 0, nil; c.finish != "" {
+	o["index"], o["finish_reason"] = 0, nil
+	if c.finish != "" {
 		o["finish_reason"] = c.finish
 	}
 	return o

@@ -112,7 +112,8 @@ func (c *conn) end(peerSees error) {
 		c.network.count(-1)
 		c.out.update(func() { c.out.writeErr, c.out.ended = net.ErrClosed, peerSees })
 		c.in.update(func() {
-			if c.in.readErr = net.ErrClosed; c.in.writeErr == nil {
+			c.in.readErr = net.ErrClosed
+			if c.in.writeErr == nil {
 				c.in.writeErr = syscall.EPIPE
 			}
 		})

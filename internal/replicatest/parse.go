@@ -50,7 +50,8 @@ func (c *Call) parse(path string) error {
 	if c.chat && body.has("max_completion_tokens") {
 		limit = "max_completion_tokens"
 	}
-	if c.MaxTokens = body.count(limit); !c.chat && !body.has(limit) {
+	c.MaxTokens = body.count(limit)
+	if !c.chat && !body.has(limit) {
 		c.MaxTokens = 16
 	}
 	switch {

@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	period       = 100 * time.Millisecond
-	busy         = 0.8 // of the threads' time: twice as many are needed
-	calm         = 0.6 // of the time that half as many would have
-	busyToGrow   = 2   // periods in a row
-	calmToShrink = 30
+	period             = 100 * time.Millisecond
+	busyShare          = 0.8 // above this share of the threads' time, their number doubles
+	lowShare           = 0.6 // below this share of what half as many threads could do, their number halves
+	busyPeriodsToGrow  = 2   // periods in a row
+	lowPeriodsToShrink = 30
 )
 
 // ScaleThreads keeps GOMAXPROCS as low as the load allows until ctx ends, up to the runtime's own default,
@@ -59,22 +59,24 @@ func cpuTime() time.Duration {
 
 // scaler grows quickly and shrinks slowly.
 type scaler struct {
-	threads, busyPeriods, calmPeriods int
+	threads, busyPeriods, lowPeriods int
 }
 
 // observe takes one period's use in cores, and reports whether threads is to be applied.
 func (s *scaler) observe(cores float64, limit func() int) bool {
-	if s.calmPeriods++; cores >= calm*float64(s.threads/2) {
-		s.calmPeriods = 0
+	s.lowPeriods++
+	if cores >= lowShare*float64(s.threads/2) {
+		s.lowPeriods = 0
 	}
-	if s.busyPeriods++; cores <= busy*float64(s.threads) {
+	s.busyPeriods++
+	if cores <= busyShare*float64(s.threads) {
 		s.busyPeriods = 0
 	}
 	switch {
-	case s.busyPeriods >= busyToGrow:
+	case s.busyPeriods >= busyPeriodsToGrow:
 		s.threads, s.busyPeriods = min(2*s.threads, limit()), 0
-	case s.calmPeriods >= calmToShrink:
-		s.threads, s.calmPeriods = s.threads/2, 0
+	case s.lowPeriods >= lowPeriodsToShrink:
+		s.threads, s.lowPeriods = s.threads/2, 0
 	default:
 		return false
 	}

@@ -22,7 +22,7 @@ func Guess(word string, choices []string) string {
 	return cmp.Or(Misspelt(word, choices), begun[0])
 }
 
-// Misspelt returns the choice that is fewest slips of the hand from word, or nothing if none is near.
+// Misspelt returns the choice that is the fewest edits from word, or nothing if none is near.
 func Misspelt(word string, choices []string) string {
 	if len(word) > longestWord {
 		return ""

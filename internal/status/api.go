@@ -68,7 +68,7 @@ type Replica struct {
 
 	// What routing believes of a healthy replica, or of its worst data-parallel engine.
 	Backlog  *float64 `json:"backlog_ms"` // the wait that a new prompt would have
-	Slowdown *float64 `json:"slowdown"`   // against its pool; 1 if it is alike
+	Slowdown *float64 `json:"slowdown"`   // relative to its pool; 1 if it is as fast
 
 	ShadowTokens int `json:"shadow_tokens"` // that routing believes to be in its prefix cache
 }

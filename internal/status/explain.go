@@ -65,7 +65,7 @@ func compare(chosen, next *routing.Candidate) string {
 
 func seconds(s float64) string { return latency(new(s * 1000)) }
 
-// Text tells a request's story for a terminal.
+// Text describes a request for a terminal.
 func (r *Request) Text() string {
 	var t text
 	for _, fact := range [][2]string{

@@ -47,7 +47,8 @@ func (l *latencies) quantile(q float64) *float64 {
 	}
 	rank := max(1, int(math.Ceil(q*float64(total))))
 	for bin, n := range l {
-		if rank -= int(n); rank <= 0 {
+		rank -= int(n)
+		if rank <= 0 {
 			return new(Millis(time.Duration(latencyScale.from(bin)+latencyScale.from(bin+1)) * latencyUnit / 2))
 		}
 	}
@@ -123,7 +124,7 @@ func addBins(to, from []uint32) {
 	}
 }
 
-// figures judges the objectives without the requests that the client got wrong or left.
+// figures leaves client errors and cancelled requests out of the share that met the objectives.
 func (t *tally) figures(span time.Duration) Figures {
 	share := func(part, whole int) *float64 { return Known(float64(part)/float64(whole), whole > 0) }
 	return Figures{

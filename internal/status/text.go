@@ -88,7 +88,7 @@ func (t *text) String() string {
 	return out.String()
 }
 
-// Printable replaces whatever a terminal would obey, so that others' text cannot drive it.
+// Printable replaces control characters, so that text from clients and replicas cannot command a terminal.
 func Printable(s string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsGraphic(r) {

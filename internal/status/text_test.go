@@ -19,7 +19,8 @@ func TestDecisionsNameWhatDecided(t *testing.T) {
 		"The policy round-robin chose a.":                                             {{Replica: "a", Cost: 4}, {Replica: "b", Cost: 5}},
 	} {
 		r := status.Request{Replica: "a", Policy: "round-robin", Attempts: min(1, len(candidates)), Candidates: candidates}
-		if r.Explain(); r.Decision != want || !strings.Contains(r.Text(), want) {
+		r.Explain()
+		if r.Decision != want || !strings.Contains(r.Text(), want) {
 			t.Errorf("got %q, want %q", r.Decision, want)
 		}
 	}

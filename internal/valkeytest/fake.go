@@ -49,7 +49,7 @@ func (v *Fake) Kill() {
 	close(v.killed)
 }
 
-// Freeze has the server ignore commands, or heed them again.
+// Freeze has the server ignore commands, or answer them again.
 func (v *Fake) Freeze(frozen bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

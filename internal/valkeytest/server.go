@@ -57,7 +57,8 @@ func (s *Server) Restart() error {
 	}
 	last := ""
 	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if last = lines.Text(); strings.Contains(last, "Ready to accept connections") {
+		last = lines.Text()
+		if strings.Contains(last, "Ready to accept connections") {
 			go func() { _, _ = io.Copy(io.Discard, log) }()
 			return nil
 		}

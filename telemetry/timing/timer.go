@@ -20,7 +20,8 @@ func Start(arrival time.Duration) Timer { return Timer{arrival: arrival} }
 // Output notes an event with generated output: text, reasoning or a tool call.
 // It returns the gap since the previous one, which is one ITL sample; the first event has none.
 func (t *Timer) Output(now time.Duration, reasoning bool) (gap time.Duration, ok bool) {
-	if ok = t.events > 0; ok {
+	ok = t.events > 0
+	if ok {
 		gap = now - t.last
 		t.longestITL = max(t.longestITL, gap)
 	} else {

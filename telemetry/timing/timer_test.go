@@ -7,7 +7,7 @@ import (
 
 const ms = time.Millisecond
 
-func TestT2_ReasoningStartsTTFTButNotTheAnswer(t *testing.T) {
+func TestReasoningStartsTTFTButNotTheAnswer(t *testing.T) {
 	timer := Start(1000 * ms)
 	timer.Output(1100*ms, true)
 	timer.Output(3000*ms, false)
@@ -17,7 +17,7 @@ func TestT2_ReasoningStartsTTFTButNotTheAnswer(t *testing.T) {
 	}
 }
 
-func TestT3_ChunksAreNotTokens(t *testing.T) {
+func TestChunksAreNotTokens(t *testing.T) {
 	timer := Start(0)
 	for i := range 21 {
 		gap, ok := timer.Output(time.Duration(i+1)*40*ms, false)
@@ -40,7 +40,7 @@ func TestEventsStandInForMissingUsage(t *testing.T) {
 	}
 }
 
-func TestMeets(t *testing.T) {
+func TestOnlyASuccessWithinBothObjectivesMeetsThem(t *testing.T) {
 	for name, c := range map[string]struct {
 		record Record
 		want   bool

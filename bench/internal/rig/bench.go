@@ -90,7 +90,8 @@ func Positive(name string, value int, usage string) *int {
 func (b *Bench) run(benchmark func(context.Context, *Bench) error) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if b.dir, err = os.MkdirTemp("", "bench"); err != nil {
+	b.dir, err = os.MkdirTemp("", "bench")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(b.dir)

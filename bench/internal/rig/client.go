@@ -85,7 +85,8 @@ func (r *reader) stream(body io.Reader) error {
 	lines, done := bufio.NewScanner(body), false
 	for lines.Scan() {
 		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
-		switch data = bytes.TrimSpace(data); {
+		data = bytes.TrimSpace(data)
+		switch {
 		case !isData:
 		case done:
 			return errors.New("an event follows [DONE]")
