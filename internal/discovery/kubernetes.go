@@ -39,23 +39,26 @@ type kubernetes struct {
 // Run begins with a fresh list whenever a watch ends, so there is no history that could be lost.
 func (k kubernetes) Run(ctx context.Context, report func([]Endpoint, error)) {
 	ctx = logr.NewContextWithSlogLogger(ctx, k.logger)
-	repeat(ctx, func() {
-		if err := k.follow(ctx, report); err != nil {
+	repeat(ctx, func() error {
+		err := k.follow(ctx, report)
+		if err != nil {
 			report(nil, err)
 		}
+		return err
 	})
 }
 
 // repeat calls session until ctx ends, with longer pauses while sessions are short. A server in trouble may accept a watch and end it at once.
-func repeat(ctx context.Context, session func()) {
+// No pause is shorter than the server asks for.
+func repeat(ctx context.Context, session func() error) {
 	for wait := shortestPause; ; {
 		began := time.Now()
-		session()
+		refusal, _ := errors.AsType[apiError](session())
 		wait = min(2*wait, longestPause)
 		if time.Since(began) > apiTimeout+longestPause {
 			wait = shortestPause
 		}
-		if !pause(ctx, wait+rand.N(wait)) {
+		if !pause(ctx, max(wait, refusal.retryAfter)+rand.N(wait)) {
 			return
 		}
 	}
@@ -89,17 +92,23 @@ func (k kubernetes) follow(ctx context.Context, report func([]Endpoint, error)) 
 		report(endpointsOf(known, api.service))
 		var event struct {
 			Type   string
-			Object endpointSlice
+			Object struct {
+				endpointSlice
+				apiStatus // of an ERROR
+			}
 		}
 		if events.Decode(&event) != nil {
 			return nil
 		}
 		switch event.Type {
 		case "ADDED", "MODIFIED":
-			known[event.Object.Metadata.Name] = event.Object
+			known[event.Object.Metadata.Name] = event.Object.endpointSlice
 		case "DELETED":
 			delete(known, event.Object.Metadata.Name)
 		default: // an error, such as a version that is too old
+			if status := event.Object.apiStatus; status.Details.RetryAfterSeconds > 0 {
+				return status.asError("")
+			}
 			return nil
 		}
 	}
@@ -181,7 +190,8 @@ func (api sliceAPI) get(ctx context.Context, query url.Values) (io.ReadCloser, e
 		return response.Body, nil
 	}
 	defer response.Body.Close()
-	var status struct{ Message string }
+	var status apiStatus
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&status) // a proxy's page has none
-	return nil, fmt.Errorf("the API server answers %d: %s", response.StatusCode, cmp.Or(status.Message, http.StatusText(response.StatusCode)))
+	status.Code = response.StatusCode
+	return nil, status.asError(response.Header.Get("Retry-After"))
 }

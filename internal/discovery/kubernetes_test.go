@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -78,6 +79,11 @@ func TestSlices(t *testing.T) {
 	}
 }
 
+func writeKubeconfig(t *testing.T, path, server string) {
+	must(t, os.WriteFile(path, fmt.Appendf(nil, `{"current-context": "c", "clusters": [{"name": "c", "cluster": {"server": %q}}],
+		"contexts": [{"name": "c", "context": {"cluster": "c", "namespace": "prod"}}]}`, server), 0o600))
+}
+
 func TestListAndWatch(t *testing.T) {
 	var mayWatch atomic.Bool
 	events := make(chan string, 4)
@@ -107,8 +113,7 @@ func TestListAndWatch(t *testing.T) {
 		return strings.Join(answers, "; ")
 	}
 	expect(t, "without the file", session(), "error: cannot use the kubeconfig")
-	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, `{"current-context": "c", "clusters": [{"name": "c", "cluster": {"server": %q}}],
-		"contexts": [{"name": "c", "context": {"cluster": "c", "namespace": "prod"}}]}`, server.URL), 0o600))
+	writeKubeconfig(t, kubeconfig, server.URL)
 	expect(t, "without the right to watch", session(), "error: the API server answers 403: cannot watch")
 
 	mayWatch.Store(true)
@@ -127,7 +132,7 @@ func TestShortWatchesAreRepeatedSlowly(t *testing.T) {
 		lengths := []time.Duration{0, 0, apiTimeout, 0, watchDuration, 0}
 		least := []time.Duration{0, time.Second, 2 * time.Second, longestPause, longestPause, shortestPause}
 		i, ended := 0, time.Now()
-		repeat(ctx, func() {
+		repeat(ctx, func() error {
 			if paused := time.Since(ended); paused < least[i] || paused > 2*least[i] {
 				t.Errorf("session %d began after %v, want %v to twice that", i, paused, least[i])
 			}
@@ -136,6 +141,56 @@ func TestShortWatchesAreRepeatedSlowly(t *testing.T) {
 			if i == len(lengths) {
 				stop()
 			}
+			return nil
 		})
+	})
+}
+
+func TestRetryAfterIsReadWhereverTheServerPutsIt(t *testing.T) {
+	const list = `{"metadata":{"resourceVersion":"7"}}`
+	for name, c := range map[string]struct {
+		status       int
+		header, body string
+		want         time.Duration
+	}{
+		"in seconds":       {429, "30", "", 30 * time.Second},
+		"in the status":    {503, "", `{"details":{"retryAfterSeconds":20}}`, 20 * time.Second},
+		"in a watch event": {200, "", `{"type":"ERROR","object":{"metadata":{},"code":429,"details":{"retryAfterSeconds":10}}}`, 10 * time.Second},
+		"as a far date":    {429, "Fri, 31 Dec 9999 23:59:59 GMT", "", longestRetryAfter},
+		"as a past date":   {429, "Thu, 01 Jan 1970 00:00:00 GMT", "", 0},
+		"beyond reason":    {429, "99999999999999999999", "", longestRetryAfter},
+		"as nonsense":      {429, "soon", "", 0},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.FormValue("watch") == "" {
+				fmt.Fprint(w, list)
+				return
+			}
+			w.Header().Set("Retry-After", c.header)
+			w.WriteHeader(c.status)
+			fmt.Fprint(w, c.body)
+		}))
+		source := kubernetes{Kubernetes: config.Kubernetes{Service: "llama", Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}}
+		writeKubeconfig(t, source.Kubeconfig, server.URL)
+		err := source.follow(t.Context(), func([]Endpoint, error) {})
+		if refusal, ok := errors.AsType[apiError](err); !ok || refusal.retryAfter != c.want {
+			t.Errorf("%s: got %v and a wait of %v, want %v", name, err, refusal.retryAfter, c.want)
+		}
+		server.Close()
+	}
+}
+
+func TestTheNextListWaitsForRetryAfter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, stop := context.WithTimeout(t.Context(), 100*time.Second)
+		defer stop()
+		lists := 0
+		repeat(ctx, func() error {
+			lists++
+			return apiStatus{Code: http.StatusTooManyRequests}.asError("40")
+		})
+		if lists != 3 {
+			t.Errorf("%d lists in 100 s, want 3", lists)
+		}
 	})
 }
