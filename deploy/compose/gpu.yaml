@@ -16,7 +16,7 @@ services:
 
   vllm-bf16:
     <<: *vllm
-    command: [--kv-cache-dtype=auto]
+    command: [--kv-cache-dtype=bfloat16] # auto may take FP8 from the checkpoint; a float16 model needs float16
     deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["0"], capabilities: [gpu]}]}}}
 
   vllm-fp8:

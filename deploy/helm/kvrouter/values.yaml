@@ -91,7 +91,7 @@ vllm:
     bf16:
       enabled: false
       replicas: 1
-      args: []
+      args: [] # the KV cache is bfloat16; for a float16 model, add --kv-cache-dtype=float16
       autoscaling: {enabled: false, minReplicas: 1, maxReplicas: 8, requestsPerReplica: 32}
     fp8:
       enabled: false

@@ -29,7 +29,7 @@ spec:
         - name: vllm
           image: {{ $vllm.image | quote }}
           command: [vllm, serve]
-          {{- $dtype := printf "--kv-cache-dtype=%s" (ternary "fp8" "auto" (eq $precision "fp8")) }}
+          {{- $dtype := printf "--kv-cache-dtype=%s" (ternary "fp8" "bfloat16" (eq $precision "fp8")) }}
           args: {{ concat (list $model "--port=8000" $dtype "--enable-prompt-tokens-details") $vllm.args $pool.args | toJson }}
           {{- include "kvrouter.given" (pick $vllm "env" "resources" "securityContext") | indent 10 }}
           ports:
