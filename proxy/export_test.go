@@ -9,9 +9,7 @@ import (
 
 // UseSources gives the pools of later reloads the sources that are named after their Services.
 func (g *Gateway) UseSources(byService map[string]discovery.Source) {
-	g.recruiter.lock()
-	defer g.recruiter.unlock()
-	g.recruiter.sourceOf = func(pool config.Pool, logger *slog.Logger) discovery.Source {
+	g.sourceOf = func(pool config.Pool, logger *slog.Logger) discovery.Source {
 		if source := byService[pool.Kubernetes.Service]; source != nil {
 			return source
 		}

@@ -1,5 +1,4 @@
-// Package proxy is the gateway: it takes OpenAI requests, has routing place them, relays and times the replies,
-// and fails over when a replica does not deliver. It also serves the admin port.
+// Package proxy is the gateway as a whole. It wires the parts together, reloads their configuration and shuts them down.
 package proxy
 
 import (
@@ -14,22 +13,25 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"go.opentelemetry.io/otel/trace"
-
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/admin"
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/capture"
 	"github.com/kvrouter/kvrouter/internal/certs"
+	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/cluster"
+	"github.com/kvrouter/kvrouter/internal/containment"
+	"github.com/kvrouter/kvrouter/internal/discovery"
+	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
-	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/internal/record"
+	"github.com/kvrouter/kvrouter/internal/relay"
 )
 
-// farewell is how long streams have to take their error event once the time to drain is up.
-const farewell = time.Second
+// lastWriteTime is how long streams have to take their error event once the time to drain is up.
+const lastWriteTime = time.Second
 
 // Options are what a program can give a Gateway beside its configuration. Every field has a default.
 type Options struct {
@@ -44,28 +46,27 @@ type Options struct {
 
 // Gateway is one running gateway. Its methods are safe for concurrent use.
 type Gateway struct {
-	options  Options
-	origin   time.Time
+	logger   *slog.Logger
+	clock    clock.Clock
 	settings atomic.Pointer[settings]
 	closing  atomic.Bool
+	sourceOf func(config.Pool, *slog.Logger) discovery.Source
 
-	dispatcher dispatcher
-	ward       quarantine.Ward
-	gates      gates
+	cluster    *cluster.Member // nil outside a cluster
+	quarantine quarantine.Store
+	dispatcher *dispatch.Dispatcher
+	roster     *dispatch.Roster
+	guard      containment.Guard
 	memory     buffers.Budget
-	records    recordLog
-	owners     *lru.Cache[uint64, cluster.Owner]
-	cluster    *cluster.Member // or nil
 	metrics    *metrics.Metrics
-	tracer     trace.Tracer    // nil unless traces are sent
-	capture    *capture.Writer // or nil
+	recorder   record.Recorder
+	relay      relay.Relay
+	admin      admin.Admin
 
-	hangups http1.Hangups
-	clients http1.Server
-	admin   http.Server
+	hangups      http1.Hangups
+	clientServer http1.Server
+	adminServer  http.Server
 
-	recruiter  recruiter
-	alive      context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
@@ -73,38 +74,20 @@ type Gateway struct {
 // New starts watching the replicas, and returns after a first look at each, whether they are up or not.
 // Shutdown must follow.
 func New(cfg config.Config, options Options) (*Gateway, error) {
-	options.Logger = cmp.Or(options.Logger, slog.Default())
 	if options.Dial == nil {
 		options.Dial = new(net.Dialer).DialContext
 	}
-	g := &Gateway{options: options, origin: time.Now(), recruiter: newRecruiter()}
-	router, err := routing.New(routing.Options{})
-	if err != nil {
+	g := &Gateway{logger: cmp.Or(options.Logger, slog.Default()), clock: clock.Start(), sourceOf: discovery.New}
+	if err := g.wire(cfg.Cluster, options); err != nil {
 		return nil, err
 	}
-	g.cluster = g.newMember(cfg.Cluster)
-	g.dispatcher = dispatcher{
-		now: g.now, logger: options.Logger, ward: &g.ward, cluster: g.cluster, router: router,
-		byID: map[string]*replica{}, byEngine: map[string]*replica{}, waiting: map[*routing.Ticket]*attempt{}, drains: map[string]bool{},
-	}
-	if g.owners, err = lru.New[uint64, cluster.Owner](cluster.KeptOwners); err != nil {
-		return nil, err
-	}
-	if g.metrics, err = metrics.New(g.snapshot); err != nil {
-		return nil, err
-	}
-	g.metrics.Expect(retryReasons(), refusalReasons())
-	if tracers := g.metrics.TracerProvider(); tracers != nil {
-		g.tracer = tracers.Tracer("github.com/kvrouter/kvrouter")
-	}
-	g.clients = http1.Server{Handle: g.handle, Refuse: refuseMalformed, Hangups: &g.hangups, Logger: options.Logger}
-	g.admin = http.Server{
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: http1.MaxHeader,
-		ErrorLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
-	}
-	g.alive, g.stop = context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(context.Background())
+	g.stop = stop
+	g.background.Go(func() { g.roster.Run(ctx) })
+
+	var err error
 	if options.CaptureFile != "" {
-		g.capture, err = capture.Open(options.CaptureFile, cmp.Or(options.CaptureLimit, capture.DefaultLimit), options.Logger)
+		g.recorder.Capture, err = capture.Open(options.CaptureFile, cmp.Or(options.CaptureLimit, capture.DefaultLimit), g.logger)
 	}
 	if err == nil {
 		err = g.apply(cfg)
@@ -112,22 +95,71 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	if err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
-	g.background.Go(g.keepWatch)
-	g.background.Go(g.keepRoster)
+	g.background.Go(func() { g.dispatcher.Watch(ctx) })
 	g.cluster.Join()
 	return g, nil
 }
 
-func (g *Gateway) now() time.Duration { return time.Since(g.origin) }
+// wire makes the parts, each after those that it uses.
+func (g *Gateway) wire(c config.Cluster, options Options) (err error) {
+	if c.Valkey != "" {
+		g.cluster = cluster.New(peerNews{g}, cluster.Options{URL: string(c.Valkey), Name: c.Name, Dial: options.Dial, Logger: g.logger})
+	}
+	g.dispatcher, err = dispatch.New(dispatch.Options{Clock: g.clock, Logger: g.logger, Quarantine: &g.quarantine, Cluster: g.cluster})
+	if err != nil {
+		return err
+	}
+	g.roster = dispatch.NewRoster(g.dispatcher, g.logger, options.Dial, &g.hangups)
+	g.guard = containment.Guard{Clock: g.clock, Logger: g.logger, Store: &g.quarantine, Cluster: g.cluster}
+	owners, err := relay.NewOwners(g.cluster)
+	if err != nil {
+		return err
+	}
+	g.metrics, err = metrics.New(g.snapshot)
+	if err != nil {
+		return err
+	}
+	g.metrics.Expect(relay.RetryReasons(), relay.RefusalCodes())
+	g.recorder.Clock, g.recorder.Metrics = g.clock, g.metrics
+	if options.LogRequests {
+		g.recorder.Log = g.logger
+	}
+	g.relay = relay.Relay{
+		Clock: g.clock, Logger: g.logger, Settings: func() *relay.Settings { return &g.settings.Load().Settings }, Ready: g.ready,
+		Dispatcher: g.dispatcher, Guard: &g.guard, Owners: owners, Memory: &g.memory, Metrics: g.metrics, Recorder: &g.recorder,
+	}
+	if tracers := g.metrics.TracerProvider(); tracers != nil {
+		g.relay.Tracer = tracers.Tracer("github.com/kvrouter/kvrouter")
+	}
+	g.admin = admin.Admin{
+		Clock: g.clock, Config: func() *config.Config { return &g.settings.Load().Config }, Ready: g.ready, ShuttingDown: g.closing.Load,
+		Dispatcher: g.dispatcher, Roster: g.roster, Guard: &g.guard, Recorder: &g.recorder, Metrics: g.metrics, Cluster: g.cluster,
+	}
+	g.clientServer = http1.Server{Handle: g.relay.Handle, Refuse: relay.RefuseMalformed, Hangups: &g.hangups, Logger: g.logger}
+	g.adminServer = http.Server{
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: http1.MaxHeader,
+		ErrorLog: slog.NewLogLogger(g.logger.Handler(), slog.LevelDebug),
+	}
+	return nil
+}
+
+func (g *Gateway) snapshot() metrics.Snapshot {
+	if g.settings.Load() == nil { // An export may come before the first configuration is in.
+		return metrics.Snapshot{}
+	}
+	return g.admin.Snapshot()
+}
+
+func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.AnyHealthy() }
 
 // Serve answers clients and operators until Shutdown has finished, and then returns nil. It closes both listeners.
 func (g *Gateway) Serve(client, admin net.Listener) error {
-	g.admin.Handler = g.adminHandler(admin.Addr())
+	g.adminServer.Handler = g.admin.Handler(admin.Addr())
 	client = g.secure(client, func(s *settings) *certs.Pair { return s.clients })
 	admin = g.secure(admin, func(s *settings) *certs.Pair { return s.admin })
 	ended := make(chan error, 2)
-	go func() { ended <- g.clients.Serve(client) }()
-	go func() { ended <- g.admin.Serve(admin) }()
+	go func() { ended <- g.clientServer.Serve(client) }()
+	go func() { ended <- g.adminServer.Serve(admin) }()
 	for range 2 {
 		if err := <-ended; err != nil && !errors.Is(err, http.ErrServerClosed) {
 			return err
@@ -140,38 +172,35 @@ func (g *Gateway) Serve(client, admin net.Listener) error {
 // or after timeouts.drain, get an error, and so does the caller.
 func (g *Gateway) Shutdown(ctx context.Context) error {
 	g.closing.Store(true)
+	err := g.finishRequests(ctx)
+	_ = g.adminServer.Close()
+	g.cluster.Leave()
+	g.stop()
+	g.background.Wait()
+	g.hangups.Close()
+	if unsent := g.metrics.Shutdown(context.Background()); unsent != nil {
+		g.logger.Warn("the last telemetry was not sent", "error", unsent)
+	}
+	if g.recorder.Capture != nil {
+		err = errors.Join(err, g.recorder.Capture.Close())
+	}
+	return err
+}
+
+func (g *Gateway) finishRequests(ctx context.Context) error {
 	if s := g.settings.Load(); s != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.Timeouts.Drain)
 		defer cancel()
 	}
-	err := g.clients.Shutdown(ctx)
-	g.dispatcher.close()
-	if err != nil {
-		err = fmt.Errorf("requests were still under way when the time to drain was up: %w", err)
-		last, cancel := context.WithTimeout(context.Background(), farewell)
-		defer cancel()
-		_ = g.clients.Shutdown(last)
-		g.clients.Close()
+	err := g.clientServer.Shutdown(ctx)
+	g.dispatcher.Close()
+	if err == nil {
+		return nil
 	}
-	_ = g.admin.Close()
-	g.cluster.Leave()
-
-	g.recruiter.lock()
-	defer g.recruiter.unlock()
-	g.stop()
-	g.background.Wait()
-	for _, p := range g.dispatcher.all() {
-		p.retire()
-	}
-	g.hangups.Close()
-	if unsent := g.metrics.Shutdown(context.Background()); unsent != nil {
-		g.options.Logger.Warn("the last telemetry was not sent", "error", unsent)
-	}
-	if g.capture != nil {
-		err = errors.Join(err, g.capture.Close())
-	}
-	return err
+	last, cancel := context.WithTimeout(context.Background(), lastWriteTime)
+	defer cancel()
+	_ = g.clientServer.Shutdown(last)
+	g.clientServer.Close()
+	return fmt.Errorf("requests were still under way when the time to drain was up: %w", err)
 }
-
-func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.anyHealthy() }

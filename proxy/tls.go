@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -42,17 +41,4 @@ func (g *Gateway) secure(listener net.Listener, pair func(*settings) *certs.Pair
 		NextProtos:     []string{"http/1.1"},
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair(g.settings.Load()).Get(), nil },
 	})
-}
-
-// needsRestart says what cannot change while the gateway listens.
-func needsRestart(old, next *config.Config) error {
-	switch {
-	case next.Listen != old.Listen || next.Admin.Listen != old.Admin.Listen:
-		return errors.New("listen and admin.listen change only with a restart")
-	case next.Cluster != old.Cluster:
-		return errors.New("cluster changes only with a restart")
-	case (next.TLS.CertFile == "") != (old.TLS.CertFile == "") || (next.Admin.TLS.CertFile == "") != (old.Admin.TLS.CertFile == ""):
-		return errors.New("TLS is turned on or off only with a restart")
-	}
-	return nil
 }

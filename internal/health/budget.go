@@ -34,7 +34,8 @@ func (b *RetryBudget) Take(now time.Duration) bool {
 	if b.spent > 0 {
 		b.spent = max(0, b.spent-reserve*float64(now-b.updated)/float64(reserveTime))
 	}
-	if b.updated = now; b.spent+1 > reserve {
+	b.updated = now
+	if b.spent+1 > reserve {
 		return false
 	}
 	b.spent++
@@ -44,7 +45,8 @@ func (b *RetryBudget) Take(now time.Duration) bool {
 
 // Settle says how a retry went.
 func (b *RetryBudget) Settle(succeeded bool) {
-	if b.Open--; succeeded {
+	b.Open--
+	if succeeded {
 		b.Balance++
 		b.credit(1)
 	} else {

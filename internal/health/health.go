@@ -26,8 +26,11 @@ const (
 )
 
 func (v Verdict) String() string {
-	return [...]string{"dead", "unresponsive", "stuck", "failing", "fine"}[v]
+	return [...]string{Dead: "dead", Unresponsive: "unresponsive", Stuck: "stuck", Failing: "failing", Fine: "fine"}[v]
 }
+
+// Running reports whether the replica has neither died nor hung.
+func (v Verdict) Running() bool { return v == Fine || v == Failing }
 
 // Tracker holds the evidence on one replica. The zero value is Dead.
 type Tracker struct {
@@ -57,7 +60,8 @@ func (t *Tracker) Verdict(now time.Duration) Verdict {
 
 // Probed notes a probe that was answered or refused.
 func (t *Tracker) Probed(alive bool) {
-	if t.alive, t.timeouts = alive, 0; !alive {
+	t.alive, t.timeouts = alive, 0
+	if !alive {
 		t.Restarted()
 	}
 }
@@ -86,7 +90,8 @@ func (t *Tracker) LastOutput() time.Duration { return t.lastOutput }
 // Answered notes a request that got all that its client waited for. A beginning proves little: a replica may break every stream.
 func (t *Tracker) Answered(now time.Duration) {
 	t.Delivered(now)
-	if t.faults = 0; now > t.ejectedUntil+longestEjection {
+	t.faults = 0
+	if now > t.ejectedUntil+longestEjection {
 		t.ejection = 0
 	}
 }
@@ -96,7 +101,8 @@ func (t *Tracker) Faulted(now time.Duration, fingerprint uint64) {
 	if now < t.ejectedUntil || t.faults > 0 && fingerprint != 0 && fingerprint == t.lastFault {
 		return
 	}
-	if t.faults, t.lastFault = t.faults+1, fingerprint; t.faults >= faultsToEject {
+	t.faults, t.lastFault = t.faults+1, fingerprint
+	if t.faults >= faultsToEject {
 		t.eject(now, Failing, firstEjection)
 	}
 }

@@ -10,10 +10,10 @@ import (
 const Settle = 250 * time.Millisecond
 
 const (
-	simultaneous = Settle / 2  // deaths this close have one cause, since no suspect is retried so soon
-	related      = time.Second // and so have deaths this close, unless the suspect was at both
-	unrest       = time.Minute // for so long a death without a known cause makes the next less telling
-	maxDeaths    = 64
+	simultaneous   = Settle / 2  // deaths this close have one cause, since no suspect is retried so soon
+	related        = time.Second // and so have deaths this close, unless the suspect was at both
+	unexplainedFor = time.Minute // for so long a death without a known cause makes the next less telling
+	maxDeaths      = 64
 )
 
 // Death is the end of one replica's process, or its hanging.
@@ -38,8 +38,15 @@ const (
 	Prefill
 )
 
-func (s Stage) silent() bool   { return s >= Unseen }
-func (s Stage) starting() bool { return s >= LikelyPrefill }
+// silent reports whether the request had shown no output.
+func (s Stage) silent() bool { return s == Unseen || s.starting() }
+
+func (s Stage) starting() bool { return s == Prefill || s == LikelyPrefill }
+
+// suspicion ranks the stages: the earlier a request was in its life, the more a death says about it.
+func (s Stage) suspicion() int {
+	return [...]int{Decoding: 1, FirstTokens: 2, Unseen: 3, LikelyPrefill: 4, Prefill: 5}[s]
+}
 
 type suspect struct {
 	stage Stage
@@ -48,8 +55,8 @@ type suspect struct {
 
 func (d *Death) saw(key uint64) bool { return d.suspects[key].stage != 0 }
 
-// Witness is a request as it was when its replica died.
-type Witness struct {
+// Interrupted is a request as it was when its replica died.
+type Interrupted struct {
 	Prompt
 	Request string        // its id
 	Sent    time.Duration // to that replica
@@ -58,47 +65,47 @@ type Witness struct {
 }
 
 // Died notes a death. It returns nil if containment is off.
-func (w *Ward) Died(now time.Duration, replica string, crash bool) *Death {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.term == 0 {
+func (q *Store) Died(now time.Duration, replica string, crash bool) *Death {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.term == 0 {
 		return nil
 	}
 	d := &Death{replica: replica, at: now, crash: crash, suspects: map[uint64]suspect{}}
-	w.deaths = append(w.deaths[max(0, len(w.deaths)+1-maxDeaths):], d)
-	w.active.Store(true)
+	q.deaths = append(q.deaths[max(0, len(q.deaths)+1-maxDeaths):], d)
+	q.active.Store(true)
 	return d
 }
 
 // Report notes a request that was there. It returns whether Judge is due.
-func (w *Ward) Report(d *Death, witness Witness) (suspicious bool) {
-	if d == nil || len(witness.Blocks) == 0 {
+func (q *Store) Report(d *Death, request Interrupted) (suspicious bool) {
+	if d == nil || len(request.Blocks) == 0 {
 		return false
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	key := witness.Fingerprint
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	key := request.Fingerprint
 	if d.explained {
 		return false
 	}
-	if witness.Stage > d.suspects[key].stage {
-		d.suspects[key] = suspect{witness.Stage, witness.Sent}
+	if request.Stage.suspicion() > d.suspects[key].stage.suspicion() {
+		d.suspects[key] = suspect{request.Stage, request.Sent}
 	}
-	if witness.Stage.starting() && witness.Cached > 0 && d.crash {
-		d.hits = append(d.hits, hit{blocks: witness.Blocks[:witness.Cached], testFrom: d.at + Settle})
+	if request.Stage.starting() && request.Cached > 0 && d.crash {
+		d.hits = append(d.hits, hit{blocks: request.Blocks[:request.Cached], testFrom: d.at + Settle})
 	}
-	return witness.Stage.silent() || slices.ContainsFunc(w.deaths, func(other *Death) bool { return other != d && other.saw(key) })
+	return request.Stage.silent() || slices.ContainsFunc(q.deaths, func(other *Death) bool { return other != d && other.saw(key) })
 }
 
 // Survived notes that a replica has lived through a request's prefill, with so many blocks found in its cache,
 // or through the whole request. That clears the prompt, and the prefix as far as it was hit.
-func (w *Ward) Survived(p Prompt, cached int, whole bool) {
-	if !w.active.Load() || len(p.Blocks) == 0 {
+func (q *Store) Survived(p Prompt, cached int, whole bool) {
+	if !q.active.Load() || len(p.Blocks) == 0 {
 		return
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, d := range w.deaths {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, d := range q.deaths {
 		if whole || d.suspects[p.Fingerprint].stage.starting() {
 			delete(d.suspects, p.Fingerprint)
 		}
@@ -106,16 +113,16 @@ func (w *Ward) Survived(p Prompt, cached int, whole bool) {
 	}
 }
 
-// Judge weighs the evidence against a witness of d, and returns the entry that this makes, if any.
-func (w *Ward) Judge(now time.Duration, d *Death, witness Witness) (Entry, bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	key := witness.Fingerprint
-	if deaths := w.caseAgainst(key); deaths != nil && !w.hasRival(d, key, deaths) {
-		return w.contain(now, Entry{Action: Refuse, Request: witness.Request, Hash: key}, deaths), true
+// Judge weighs the evidence against a request that d interrupted, and returns the entry that this makes, if any.
+func (q *Store) Judge(now time.Duration, d *Death, request Interrupted) (Entry, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	key := request.Fingerprint
+	if deaths := q.caseAgainst(key); deaths != nil && !q.fitsAnother(d, key, deaths) {
+		return q.contain(now, Entry{Action: Refuse, Request: request.Request, Hash: key}, deaths), true
 	}
-	if deaths, depth := w.caseAgainstHit(d, witness.Blocks[:witness.Cached]); deaths != nil {
-		return w.contain(now, Entry{Action: Salt, Request: witness.Request, Hash: witness.Blocks[depth-1].Hash, Depth: depth}, deaths), true
+	if deaths, depth := q.caseAgainstHit(d, request.Blocks[:request.Cached]); deaths != nil {
+		return q.contain(now, Entry{Action: Salt, Request: request.Request, Hash: request.Blocks[depth-1].Hash, Depth: depth}, deaths), true
 	}
 	return Entry{}, false
 }

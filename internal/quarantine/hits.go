@@ -32,9 +32,9 @@ func (h *hit) reaches(blocks []routing.Block) int {
 }
 
 // mustAvoidHit reports whether p is to be salted on suspicion. If not, it may have become a tester.
-func (w *Ward) mustAvoidHit(now time.Duration, p Prompt) bool {
+func (q *Store) mustAvoidHit(now time.Duration, p Prompt) bool {
 	var reached []*hit
-	for _, d := range w.deaths {
+	for _, d := range q.deaths {
 		for i := range d.hits {
 			if h := &d.hits[i]; h.reaches(p.Blocks) > 0 {
 				if now < h.testFrom {
@@ -53,7 +53,8 @@ func (w *Ward) mustAvoidHit(now time.Duration, p Prompt) bool {
 func (d *Death) clearHits(p Prompt, cached int) {
 	for i := range d.hits {
 		h := &d.hits[i]
-		if h.harmless = max(h.harmless, h.reaches(p.Blocks[:cached])); h.tester == p.Fingerprint {
+		h.harmless = max(h.harmless, h.reaches(p.Blocks[:cached]))
+		if h.tester == p.Fingerprint {
 			h.testFrom = d.at + Settle
 		}
 	}
@@ -61,15 +62,15 @@ func (d *Death) clearHits(p Prompt, cached int) {
 }
 
 // caseAgainstHit returns d and another crash during a hit on the start of blocks, with the depth that they share.
-func (w *Ward) caseAgainstHit(d *Death, blocks []routing.Block) (deaths []*Death, depth int) {
+func (q *Store) caseAgainstHit(d *Death, blocks []routing.Block) (deaths []*Death, depth int) {
 	reach := func(d *Death) (n int) {
 		for i := range d.hits {
 			n = max(n, d.hits[i].reaches(blocks))
 		}
 		return n
 	}
-	outage := slices.ContainsFunc(w.deaths, func(other *Death) bool { return (other.at-d.at).Abs() < related && reach(other) == 0 })
-	for _, other := range w.deaths {
+	outage := slices.ContainsFunc(q.deaths, func(other *Death) bool { return (other.at-d.at).Abs() < related && reach(other) == 0 })
+	for _, other := range q.deaths {
 		if n := min(reach(other), reach(d)); !outage && n > depth && (other.at-d.at).Abs() >= simultaneous {
 			deaths, depth = []*Death{other, d}, n
 		}

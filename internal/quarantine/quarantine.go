@@ -46,9 +46,9 @@ type Entry struct {
 	Depth int    // of a prefix, in blocks
 }
 
-// Ward keeps the evidence and the entries. It is safe for concurrent use, and costs one atomic read while it has neither.
+// Store keeps the evidence and the entries. It is safe for concurrent use, and costs one atomic read while it has neither.
 // An instant is a time.Duration since the caller's origin.
-type Ward struct {
+type Store struct {
 	active atomic.Bool
 
 	mu      sync.Mutex
@@ -58,51 +58,52 @@ type Ward struct {
 }
 
 // SetTerm sets how long entries and evidence last. Zero turns containment off.
-func (w *Ward) SetTerm(term time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.term = term; term == 0 {
-		w.deaths, w.entries = nil, nil
+func (q *Store) SetTerm(term time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.term = term
+	if term == 0 {
+		q.deaths, q.entries = nil, nil
 	}
 }
 
 // Check says what to do with a request. An Entry comes with Refuse.
-func (w *Ward) Check(now time.Duration, p Prompt) (Action, Entry) {
-	if !w.active.Load() || len(p.Blocks) == 0 {
+func (q *Store) Check(now time.Duration, p Prompt) (Action, Entry) {
+	if !q.active.Load() || len(p.Blocks) == 0 {
 		return Allow, Entry{}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.expire(now)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.expire(now)
 	salted := false
-	for _, e := range w.entries {
+	for _, e := range q.entries {
 		if e.Action == Refuse && e.Hash == p.Fingerprint {
 			return Refuse, e
 		}
 		salted = salted || e.Action == Salt && e.Depth <= len(p.Blocks) && p.Blocks[e.Depth-1].Hash == e.Hash
 	}
 	switch {
-	case slices.ContainsFunc(w.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].stage.starting() }):
+	case slices.ContainsFunc(q.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].stage.starting() }):
 		return Trial, Entry{}
-	case salted || w.mustAvoidHit(now, p):
+	case salted || q.mustAvoidHit(now, p):
 		return Salt, Entry{}
 	}
 	return Allow, Entry{}
 }
 
 // Entries lists what is contained.
-func (w *Ward) Entries(now time.Duration) []Entry {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.expire(now)
-	return slices.Clone(w.entries)
+func (q *Store) Entries(now time.Duration) []Entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.expire(now)
+	return slices.Clone(q.entries)
 }
 
 // Clear removes the entry with this id, or all if id is empty, and returns what it removed.
-func (w *Ward) Clear(id string) (cleared []Entry) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool {
+func (q *Store) Clear(id string) (cleared []Entry) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.entries = slices.DeleteFunc(q.entries, func(e Entry) bool {
 		if id != "" && e.ID != id {
 			return false
 		}
@@ -113,35 +114,35 @@ func (w *Ward) Clear(id string) (cleared []Entry) {
 }
 
 // Adopt takes an entry that another gateway has made, unless containment is off or the entry makes no sense.
-func (w *Ward) Adopt(e Entry) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.term > 0 && (e.Action == Refuse || e.Action == Salt && e.Depth > 0) {
-		w.add(e)
+func (q *Store) Adopt(e Entry) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.term > 0 && (e.Action == Refuse || e.Action == Salt && e.Depth > 0) {
+		q.add(e)
 	}
 }
 
-func (w *Ward) add(e Entry) {
-	w.entries = slices.DeleteFunc(w.entries, func(old Entry) bool { return old.ID == e.ID })
-	w.entries = append(w.entries[max(0, len(w.entries)+1-maxEntries):], e)
-	w.active.Store(true)
+func (q *Store) add(e Entry) {
+	q.entries = slices.DeleteFunc(q.entries, func(old Entry) bool { return old.ID == e.ID })
+	q.entries = append(q.entries[max(0, len(q.entries)+1-maxEntries):], e)
+	q.active.Store(true)
 }
 
-func (w *Ward) expire(now time.Duration) {
-	w.entries = slices.DeleteFunc(w.entries, func(e Entry) bool { return now >= e.Until })
-	w.deaths = slices.DeleteFunc(w.deaths, func(d *Death) bool {
-		return now >= d.at+w.term || len(d.suspects)+len(d.hits) == 0 && now > d.at+unrest
+func (q *Store) expire(now time.Duration) {
+	q.entries = slices.DeleteFunc(q.entries, func(e Entry) bool { return now >= e.Until })
+	q.deaths = slices.DeleteFunc(q.deaths, func(d *Death) bool {
+		return now >= d.at+q.term || len(d.suspects)+len(d.hits) == 0 && now > d.at+unexplainedFor
 	})
-	w.active.Store(len(w.entries)+len(w.deaths) > 0)
+	q.active.Store(len(q.entries)+len(q.deaths) > 0)
 }
 
 // contain makes an entry of e, which explains these deaths.
-func (w *Ward) contain(now time.Duration, e Entry, deaths []*Death) Entry {
-	e.ID, e.Until = fmt.Sprintf("%s-%016x", e.Action, e.Hash), now+w.term
+func (q *Store) contain(now time.Duration, e Entry, deaths []*Death) Entry {
+	e.ID, e.Until = fmt.Sprintf("%s-%016x", e.Action, e.Hash), now+q.term
 	for _, d := range deaths {
 		e.Replicas, d.explained, d.hits = append(e.Replicas, d.replica), true, nil
 		clear(d.suspects)
 	}
-	w.add(e)
+	q.add(e)
 	return e
 }

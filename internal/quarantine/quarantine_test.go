@@ -17,15 +17,15 @@ func prompt(text string) Prompt {
 	return Prompt{blocks[len(blocks)-1].Hash, blocks}
 }
 
-func starting(text string, cached int) Witness {
-	return Witness{Prompt: prompt(text), Cached: cached, Stage: Prefill}
+func starting(text string, cached int) Interrupted {
+	return Interrupted{Prompt: prompt(text), Cached: cached, Stage: Prefill}
 }
 
-func decoding(text string) Witness { return Witness{Prompt: prompt(text), Stage: Decoding} }
+func decoding(text string) Interrupted { return Interrupted{Prompt: prompt(text), Stage: Decoding} }
 
 type scene struct {
 	*testing.T
-	Ward
+	Store
 	now time.Duration
 }
 
@@ -35,15 +35,15 @@ func newScene(t *testing.T) *scene {
 	return s
 }
 
-func (s *scene) crash(witnesses ...Witness) {
+func (s *scene) crash(requestes ...Interrupted) {
 	d := s.Died(s.now, "replica", true)
-	for _, w := range witnesses {
-		w.Sent = s.now - w.Sent // given as how long it had run
-		s.Report(d, w)
+	for _, q := range requestes {
+		q.Sent = s.now - q.Sent // given as how long it had run
+		s.Report(d, q)
 	}
 	s.now += Settle
-	for _, w := range witnesses {
-		s.Judge(s.now, d, w)
+	for _, q := range requestes {
+		s.Judge(s.now, d, q)
 	}
 }
 
@@ -143,7 +143,7 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 			for ; crashes < len(c.delays) && len(s.Entries(s.now)) == 0; crashes++ {
 				delay := time.Duration(c.delays[crashes]) * time.Second / 10
 				s.now += delay
-				s.crash(Witness{Prompt: prompt("x"), Stage: c.stage, Sent: delay})
+				s.crash(Interrupted{Prompt: prompt("x"), Stage: c.stage, Sent: delay})
 			}
 			if crashes != want || len(s.Entries(s.now)) != 1 {
 				t.Errorf("%s, with an unrelated crash (%t): %d entries after %d crashes, want 1 after %d", name, unrelated, len(s.Entries(s.now)), crashes, want)

@@ -10,11 +10,11 @@ const deathsPerChance, mostByChance = 3, 2
 
 // caseAgainst returns the deaths that a prompt is to blame for, if they are enough.
 // How many it takes depends on how easily chance could have brought them about.
-func (w *Ward) caseAgainst(key uint64) (deaths []*Death) {
+func (q *Store) caseAgainst(key uint64) (deaths []*Death) {
 	var atStart, prefills, unseen int // crashes
 	var delays []time.Duration        // from sending to each death
-	for _, d := range w.deaths {
-		if !d.saw(key) || w.inOutage(d, key) {
+	for _, d := range q.deaths {
+		if !d.saw(key) || q.inOutage(d, key) {
 			continue
 		}
 		s := d.suspects[key]
@@ -33,8 +33,8 @@ func (w *Ward) caseAgainst(key uint64) (deaths []*Death) {
 	quick := max(delays[n-1], delays[n-2]) < Settle
 	// Where replicas are dying anyway, a request that runs for a while will meet some of those deaths.
 	unrelated := 0
-	for _, d := range w.deaths {
-		unrelated += count(!d.explained && !d.saw(key) && deaths[n-1].at-d.at < unrest)
+	for _, d := range q.deaths {
+		unrelated += count(!d.explained && !d.saw(key) && deaths[n-1].at-d.at < unexplainedFor)
 	}
 	chance := min(unrelated/deathsPerChance, mostByChance)
 	guilty := atStart >= 2+chance && quick || prefills >= 3+chance || n >= 3+chance && (alike || quick) || n >= 5+chance
@@ -51,11 +51,11 @@ func count(holds bool) int {
 	return 0
 }
 
-// hasRival reports whether the evidence fits another prompt as well.
-func (w *Ward) hasRival(d *Death, key uint64, deaths []*Death) bool {
-	for rival := range d.suspects {
-		absent := slices.ContainsFunc(deaths, func(d *Death) bool { return !d.saw(rival) })
-		if rival != key && !absent && w.caseAgainst(rival) != nil {
+// fitsAnother reports whether the evidence fits another prompt as well.
+func (q *Store) fitsAnother(d *Death, key uint64, deaths []*Death) bool {
+	for other := range d.suspects {
+		absent := slices.ContainsFunc(deaths, func(d *Death) bool { return !d.saw(other) })
+		if other != key && !absent && q.caseAgainst(other) != nil {
 			return true
 		}
 	}
@@ -63,10 +63,10 @@ func (w *Ward) hasRival(d *Death, key uint64, deaths []*Death) bool {
 }
 
 // inOutage reports whether d is one of several deaths with a cause other than this prompt, such as their node.
-func (w *Ward) inOutage(d *Death, key uint64) bool {
+func (q *Store) inOutage(d *Death, key uint64) bool {
 	// outlived says that a replica still generated after the other's death.
 	outlived := func(a, b *Death) bool { s := a.suspects[key]; return a.saw(key) && !s.stage.silent() && s.sent >= b.at }
-	return slices.ContainsFunc(w.deaths, func(other *Death) bool {
+	return slices.ContainsFunc(q.deaths, func(other *Death) bool {
 		apart := (other.at - d.at).Abs()
 		if other == d || apart >= related {
 			return false

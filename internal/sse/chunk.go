@@ -33,7 +33,7 @@ type Chunk struct {
 // UsageOnly reports whether this is the extra chunk that stream_options.include_usage adds.
 func (c *Chunk) UsageOnly() bool { return c.Usage.Exact && c.Choices == 0 && !c.Failed }
 
-// Parse reads an event's payload or a whole reply's body.
+// Parse reads the payload of an event that has choices, or the body of a whole reply in any API.
 func Parse(data []byte) Chunk {
 	if string(data) == "[DONE]" {
 		return Chunk{Done: true}
@@ -43,11 +43,8 @@ func Parse(data []byte) Chunk {
 		return Chunk{}
 	}
 	c := Chunk{JSON: true}
-	var typed typedEvent
 	for key := range s.Members {
 		switch string(key) {
-		case "id":
-			c.ID = s.Skip()
 		case "created":
 			c.Created = s.Skip()
 		case "model":
@@ -56,28 +53,31 @@ func Parse(data []byte) Chunk {
 			for range s.Elements {
 				c.readChoice(&s)
 			}
-		case "usage":
-			c.readUsage(&s)
-		case "type":
-			typed.kind, _ = s.String()
-		case "delta":
-			typed.readDelta(&s)
-		case "response":
-			c.readResponse(&s)
-		case "object":
-			kind, _ := s.String()
-			c.Failed = c.Failed || string(kind) == "error"
-		case "error":
-			c.readError(&s)
 		default:
-			c.readErrorMember(&s, key)
+			c.ReadMember(&s, key)
 		}
 	}
 	if s.Finish() != nil {
 		return Chunk{}
 	}
-	typed.describe(&c)
 	return c
+}
+
+// ReadMember reads a member that means the same in every API: an id, a usage, or a part of an error. It ignores any other.
+func (c *Chunk) ReadMember(s *jsonscan.Scanner, key []byte) {
+	switch string(key) {
+	case "id":
+		c.ID = s.Skip()
+	case "usage":
+		c.readUsage(s)
+	case "object":
+		kind, _ := s.String()
+		c.Failed = c.Failed || string(kind) == "error"
+	case "error":
+		c.readError(s)
+	default:
+		c.readErrorMember(s, key)
+	}
 }
 
 func (c *Chunk) readError(s *jsonscan.Scanner) {
@@ -132,7 +132,8 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 			}
 		}
 	}
-	if c.Choices++; c.Choices == 1 {
+	c.Choices++
+	if c.Choices == 1 {
 		c.Text = text
 	}
 	answer := len(text) > 0 || calls

@@ -24,8 +24,8 @@ func (r *Reader) Read(event []byte) Chunk {
 		return Chunk{JSON: true, Choices: 1, Text: text, Output: len(text) > 0}
 	}
 	c := Parse(Data(event))
-	c.Failed = c.Failed || bytes.HasPrefix(event, []byte("event: error"))
-	textOnly := len(c.Text) > 0 && c.Choices == 1 && !c.Structured && !c.Failed && !c.Final && c.Finishes == 0 && c.Usage == (Chunk{}).Usage
+	c.Failed = c.Failed || NamedError(event)
+	textOnly := len(c.Text) > 0 && c.Choices == 1 && !c.Structured && !c.Failed && c.Finishes == 0 && c.Usage == (Chunk{}).Usage
 	if textOnly && len(event)-len(c.Text) <= maxTemplate {
 		// Slices of one array end together, so capacities give offsets. A payload of several lines is a copy.
 		if at := cap(event) - cap(c.Text); at > 0 && at < len(event) && &event[at] == &c.Text[0] {

@@ -95,3 +95,6 @@ func Data(event []byte) (data []byte) {
 func Event(data []byte) []byte {
 	return append(append(append(make([]byte, 0, len(data)+8), "data: "...), data...), "\n\n"...)
 }
+
+// NamedError reports whether an event's name says that it is an error, whatever its payload is.
+func NamedError(event []byte) bool { return bytes.HasPrefix(event, []byte("event: error")) }

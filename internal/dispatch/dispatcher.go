@@ -1,0 +1,218 @@
+// Package dispatch leases replicas. It keeps the list of them, judges their health, and drives the routing core.
+// It knows what a request needs, and never sees the request itself.
+//
+// One lock, the Dispatcher's, guards routing, the queue and the state of every replica. A lease takes it when it is
+// placed, at its first output and at its end, and never for an event. Locks are taken in this order:
+//
+//  1. a watcher's, while it delivers a report;
+//  2. the Dispatcher's;
+//  3. any one of these: a call's, a connection pool's, the quarantine's and the cluster member's.
+//
+// The Roster has no lock. One goroutine makes all its changes, and waits for nothing while it has the Dispatcher's lock.
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/clock"
+	"github.com/kvrouter/kvrouter/internal/cluster"
+	"github.com/kvrouter/kvrouter/internal/fleet"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// Acquire returns these errors, as well as those of routing. ErrShutdown also ends the calls that are under way.
+var (
+	ErrShutdown   = errors.New("the gateway is shutting down")
+	ErrQueueWait  = errors.New("no replica had room within timeouts.first_token")
+	errNotReached = errors.New("no replica has been reached yet")
+)
+
+// Options are the parts that a Dispatcher works with.
+type Options struct {
+	Clock      clock.Clock
+	Logger     *slog.Logger
+	Quarantine *quarantine.Store // is told of each death
+	Cluster    *cluster.Member   // nil outside a cluster
+}
+
+// Dispatcher hands out leases. Its methods are safe for concurrent use.
+type Dispatcher struct {
+	clock   clock.Clock
+	cluster *cluster.Member
+
+	mu       sync.Mutex
+	router   *routing.Router
+	replicas replicaSet
+	waiting  map[*routing.Ticket]*Lease
+	closed   bool
+}
+
+// New returns a Dispatcher without replicas. A Roster gives it some, and Watch enforces its timeouts.
+func New(o Options) (*Dispatcher, error) {
+	router, err := routing.New(routing.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return &Dispatcher{
+		clock: o.Clock, cluster: o.Cluster, router: router,
+		replicas: newReplicaSet(o, router), waiting: map[*routing.Ticket]*Lease{},
+	}, nil
+}
+
+// Need is what a lease is asked for. The Dispatcher fills in the Request's Only and Avoid.
+type Need struct {
+	routing.Request
+	Owner       string     // the id of the only replica that will do, or empty
+	Failed      []*Replica // are used only if no other replica is eligible
+	Fingerprint uint64     // keeps one bad request from counting against a replica again and again
+	Timeouts    *config.Timeouts
+}
+
+// Acquire returns a lease on a replica, and how long it waited in the queue for one.
+// When ctx ends, so does the wait, or the lease's call. Unless there is an error, Close must follow.
+func (d *Dispatcher) Acquire(ctx context.Context, need Need) (l *Lease, waited time.Duration, err error) {
+	l = &Lease{dispatcher: d, need: need}
+	l.waitingSince.Store(notWaiting)
+	if err := d.submit(l); err != nil {
+		return nil, 0, err
+	}
+	if l.decided != nil {
+		select {
+		case <-l.decided:
+			err = l.refusal
+		case <-ctx.Done():
+		}
+		waited = d.clock.Now() - l.submitted
+	}
+	if cause := context.Cause(ctx); cause != nil {
+		err = cause
+	}
+	if err != nil {
+		l.Close()
+		return nil, waited, err
+	}
+	l.unlink = context.AfterFunc(ctx, func() { l.call.Abort(context.Cause(ctx)) })
+	return l, waited, nil
+}
+
+// submit places l, or queues it and makes its channel.
+func (d *Dispatcher) submit(l *Lease) (err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return ErrShutdown
+	}
+	q := l.need.Request
+	if l.need.Owner != "" {
+		owner := d.replicas.byID[l.need.Owner]
+		if owner == nil {
+			return routing.ErrNoReplica
+		}
+		q.Only = owner.engines
+	}
+	for _, p := range l.need.Failed {
+		q.Avoid = append(q.Avoid, p.engines...)
+	}
+	now := d.clock.Now()
+	l.submitted = now
+	l.ticket, err = d.router.Submit(now, q)
+	if errors.Is(err, routing.ErrUnknownModel) {
+		l.ticket, err = d.submitUnlisted(now, q)
+	}
+	if err == nil && !d.assign(now, l) {
+		l.decided = make(chan struct{})
+		d.waiting[l.ticket] = l
+	}
+	return err
+}
+
+// submitUnlisted offers a request for a model that no replica lists to the replicas that show their models only to a client's own key.
+func (d *Dispatcher) submitUnlisted(now time.Duration, q routing.Request) (*routing.Ticket, error) {
+	locked, listed := false, false
+	q.Model = ""
+	for _, p := range d.replicas.byID {
+		if p.report.Listing == fleet.Locked {
+			locked = true
+		} else {
+			listed, q.Avoid = listed || p.report.Listing == fleet.Listed, append(q.Avoid, p.engines...)
+		}
+	}
+	switch {
+	case locked:
+		return d.router.Submit(now, q)
+	case listed:
+		return nil, routing.ErrUnknownModel
+	}
+	return nil, errNotReached
+}
+
+// assign gives l its replica, if routing has placed its ticket.
+func (d *Dispatcher) assign(now time.Duration, l *Lease) bool {
+	placement, placed := l.ticket.Placement()
+	if !placed {
+		return false
+	}
+	engine := placement.Replica
+	p := d.replicas.engines.replicaOf[engine]
+	placement.Replica = p.ID
+	l.Replica, l.Placement, l.Model = p, placement, p.modelName(l.need.Model)
+	l.placed, l.rank = now, p.rankOf(engine)
+	l.clusterTicket = d.cluster.Placed(engine, l.ticket)
+	p.addLease(l)
+	return true
+}
+
+// update makes a change under the lock, and then gives the queue a turn.
+func (d *Dispatcher) update(change func(now time.Duration)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.clock.Now()
+	change(now)
+	d.serveQueue(now)
+}
+
+// serveQueue wakes the queued leases that routing can now place, or must refuse.
+func (d *Dispatcher) serveQueue(now time.Duration) {
+	for _, ticket := range d.router.Dispatch(now) {
+		l := d.waiting[ticket]
+		delete(d.waiting, ticket)
+		if !d.assign(now, l) {
+			l.refusal = ticket.Err()
+		}
+		close(l.decided)
+	}
+}
+
+// refuse takes a lease out of the queue.
+func (d *Dispatcher) refuse(now time.Duration, l *Lease, err error) {
+	l.release(now, timing.Record{Outcome: timing.Rejected})
+	l.refusal = err
+	close(l.decided)
+}
+
+// Route lends the routing core, so that the traffic of other gateways can be entered into it.
+func (d *Dispatcher) Route(use func(now time.Duration, router *routing.Router)) {
+	d.update(func(now time.Duration) { use(now, d.router) })
+}
+
+// Close ends every wait and call with ErrShutdown, and refuses new leases.
+func (d *Dispatcher) Close() {
+	d.update(func(now time.Duration) {
+		d.closed = true
+		for _, l := range d.waiting {
+			d.refuse(now, l, ErrShutdown)
+		}
+		for _, p := range d.replicas.all {
+			for _, l := range p.leases {
+				l.call.Abort(ErrShutdown)
+			}
+		}
+	})
+}

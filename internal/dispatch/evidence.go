@@ -1,0 +1,80 @@
+package dispatch
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/fleet"
+	"github.com/kvrouter/kvrouter/internal/health"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/routing"
+)
+
+// These methods serve the holder of a lease whose call has failed. They may be used after Close.
+
+// Blame counts a call that ended with err against the replica.
+// A late first token does not count if others had output meanwhile, since that only shows a long queue.
+func (l *Lease) Blame(err error) {
+	l.blameIf(func() bool { return !errors.Is(err, ErrFirstToken) || l.Replica.tracker.LastOutput() <= l.sent })
+}
+
+// BlameForAnswer counts an error that the replica answered with.
+// It does not count if no other replica could have been asked, since the request may then be at fault.
+func (l *Lease) BlameForAnswer() { l.blameIf(l.fitsElsewhere) }
+
+func (l *Lease) blameIf(guilty func() bool) {
+	l.dispatcher.update(func(now time.Duration) {
+		if guilty() {
+			l.Replica.tracker.Faulted(now, l.need.Fingerprint)
+			l.dispatcher.replicas.review(now)
+		}
+	})
+}
+
+// fitsElsewhere reports whether another replica has the model, the precision and the context limit that l needs.
+func (l *Lease) fitsElsewhere() bool {
+	need := &l.need
+	length := min(l.Placement.MaxLen, max(l.Placement.PromptTokens, need.MaxTokens, need.LongerThan+1))
+	suits := func(m fleet.Model) bool { return m.ID == l.Model && (m.MaxModelLen == 0 || m.MaxModelLen >= length) }
+	return slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool {
+		mayHaveModel := p.report.Listing == fleet.Locked || slices.ContainsFunc(p.report.Models, suits)
+		return p != l.Replica && p.listed && (need.Pin == "" || need.Pin == p.precision()) && mayHaveModel
+	})
+}
+
+// Condition is the state of a lease's replica.
+type Condition struct {
+	Dead  bool              // its last probe failed
+	Down  bool              // it has been taken out, whether it is dead or only suspected
+	Died  bool              // it has died or hung since the lease was placed
+	Death *quarantine.Death // the quarantine's note of that, or nil if no request can be to blame
+}
+
+// Condition reports what is known of the replica now.
+func (l *Lease) Condition() Condition {
+	l.dispatcher.mu.Lock()
+	defer l.dispatcher.mu.Unlock()
+	p := l.Replica
+	c := Condition{Dead: p.verdict == health.Dead, Down: p.state == routing.Down, Died: p.diedAt > 0 && p.diedAt >= l.placed}
+	if c.Died {
+		c.Death = p.death
+	}
+	return c
+}
+
+// ProbeOthers starts a probe of every other replica, once for each death of this one. That finds a failed node soon.
+func (l *Lease) ProbeOthers() {
+	l.dispatcher.mu.Lock()
+	defer l.dispatcher.mu.Unlock()
+	p := l.Replica
+	if p.othersProbedAfter == p.death {
+		return
+	}
+	p.othersProbedAfter = p.death
+	for _, other := range l.dispatcher.replicas.all {
+		if other != p {
+			go other.Probe()
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/discovery"
+	"github.com/kvrouter/kvrouter/internal/fleet"
+	"github.com/kvrouter/kvrouter/internal/http1"
+)
+
+// transport is how a replica is reached. It needs no lock.
+type transport struct {
+	url            string // as its source lists it
+	origin         *url.URL
+	host, address  string
+	dial           discovery.Dialer
+	conns          http1.Pool
+	connectTimeout atomic.Int64
+	link           atomic.Pointer[link]
+}
+
+// link holds a pool's credentials, with the watcher that uses them. A reload that changes them makes a new link.
+type link struct {
+	key      config.Secret
+	tlsFiles config.PoolTLS
+	tls      *tls.Config
+	watcher  *fleet.Watcher
+	stop     context.CancelFunc
+}
+
+func (k *link) hasCredentials(pool config.Pool, secure *tls.Config) bool {
+	return k != nil && k.key == pool.APIKey && k.tlsFiles == pool.TLS && k.tls.RootCAs.Equal(secure.RootCAs)
+}
+
+func (t *transport) open(e discovery.Endpoint, dial discovery.Dialer, hangups *http1.Hangups) {
+	t.url, t.origin, t.address, t.dial = e.URL, e.Origin(), e.Address(), e.Pin(dial)
+	t.host = t.origin.Host
+	t.conns.Hangups, t.conns.Dial = hangups, t.connect
+}
+
+func (t *transport) connect(ctx context.Context) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(t.connectTimeout.Load()))
+	defer cancel()
+	conn, err := t.dial(ctx, "tcp", t.address)
+	if err != nil || t.origin.Scheme != "https" {
+		return conn, err
+	}
+	settings := t.link.Load().tls.Clone()
+	settings.ServerName = cmp.Or(settings.ServerName, t.origin.Hostname())
+	secured := tls.Client(conn, settings)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return secured, nil
+}
+
+// Probe asks the replica for its health now. The Dispatcher knows the result by the time that it returns.
+func (t *transport) Probe() (alive bool) { return t.link.Load().watcher.ProbeNow(context.Background()) }
+
+// RefreshModels has the replica's models read again soon. It does not block.
+func (t *transport) RefreshModels() { t.link.Load().watcher.Refresh() }
+
+func (t *transport) close() {
+	t.link.Load().stop()
+	t.conns.Close()
+}

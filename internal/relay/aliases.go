@@ -1,0 +1,51 @@
+package relay
+
+import (
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/fleet"
+)
+
+// resolveModel returns the model behind a name. A split always gives one conversation the same model.
+func resolveModel(cfg *config.Config, name string, conversation uint64) string {
+	name = cfg.Aliases.Resolve(name)
+	shares := cfg.Splits[name]
+	if len(shares) == 0 {
+		return name
+	}
+	total := 0
+	for _, share := range shares {
+		total += share.Weight
+	}
+	// The shares lie side by side on one line, so a change of weights moves no more conversations than it must.
+	point := float64((conversation^xxh3.HashString(name))>>11) / (1 << 53) * float64(total)
+	return cfg.Aliases.Resolve(shares[slices.IndexFunc(shares, func(share config.Share) bool {
+		point -= float64(share.Weight)
+		return point < 0
+	})].Model)
+}
+
+// WarnOfLostAliases logs the aliases whose requests would get 404. It says nothing while no replica has listed a model.
+func (rl *Relay) WarnOfLostAliases(cfg *config.Config) {
+	models, _ := rl.Dispatcher.Models()
+	check := func(alias, target string) {
+		model := cfg.Aliases.Resolve(target)
+		listed := slices.ContainsFunc(models, func(m fleet.Model) bool { return m.ID == model })
+		if len(models) > 0 && !listed && (cfg.Splits[model] == nil || model == alias) {
+			rl.Logger.Warn("an alias leads to a model that no replica lists", "alias", alias, "model", model)
+		}
+	}
+	for alias, target := range cfg.Aliases {
+		check(alias, target)
+	}
+	for alias, shares := range cfg.Splits {
+		for _, share := range shares {
+			if share.Weight > 0 {
+				check(alias, share.Model)
+			}
+		}
+	}
+}

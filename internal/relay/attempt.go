@@ -1,0 +1,176 @@
+package relay
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/kvrouter/kvrouter/internal/buffers"
+	"github.com/kvrouter/kvrouter/internal/dialect"
+	"github.com/kvrouter/kvrouter/internal/dispatch"
+	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/inspect"
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/internal/sse"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+var errNoTokenizer = errors.New("it has no usable /tokenize, which resuming needs")
+
+// attempt is one try at a job, on one lease. It streams into the answer, and leaves a whole reply for its caller to send.
+type attempt struct {
+	job        *job
+	answer     *answer
+	lease      *dispatch.Lease
+	whole      *buffers.Buffer // takes a reply that is not streamed
+	salted     bool
+	traceLines []byte
+	onOutput   func(at time.Duration) // is called at the first output
+
+	head   http1.Head
+	sent   time.Duration
+	timer  timing.Timer
+	usage  timing.Usage // as the replica counts it
+	stream stream
+}
+
+// run sends the job, or what is left of it, and releases the lease if the replica was asked.
+func (a *attempt) run() result {
+	a.stream.attempt = a
+	outcome, err := a.relay()
+	r := result{
+		lease: a.lease, head: a.head, streamed: a.stream.phase != notStreaming, sent: a.sent, salted: a.salted,
+		resumed: a.stream.seam != nil && a.stream.seam.Edits != nil,
+	}
+	if err != nil {
+		r.failure, outcome = failureOf(err), timing.Failed
+	} else if !r.streamed {
+		r.whole = a.whole.Bytes
+	}
+	if errors.Is(err, errLeft) {
+		outcome = timing.Cancelled
+	}
+	r.record = a.release(outcome)
+	return r
+}
+
+// relay returns an error unless the attempt has settled the request.
+func (a *attempt) relay() (timing.Outcome, error) {
+	c := call{method: a.job.route.method, path: a.job.target, traceLines: a.traceLines}
+	if a.salted {
+		c.edits = append(c.edits, inspect.Set(inspect.CacheSalt, jsonscan.Quote(rand.Text())))
+	}
+	if a.answer.transcript.Open() {
+		seam, err := a.prepareSeam()
+		if err != nil {
+			return "", err
+		}
+		a.stream.seam = seam
+		if seam.Complete {
+			a.stream.phase = ended
+			return timing.OK, asLeft(a.answer.finish(a.head, seam.Ending()...))
+		}
+		c.edits = append(c.edits, seam.Edits...)
+	}
+	a.sent = a.answer.relay.Clock.Now()
+	a.timer = timing.Start(a.sent)
+	err := a.job.send(a.lease, c, a)
+	switch {
+	case a.stream.phase != notStreaming:
+		return a.stream.close(err)
+	case err != nil:
+		return "", err
+	}
+	return a.acceptWhole()
+}
+
+// release gives the lease's place to others, and returns the attempt's record. It may be called again.
+// Routing learns only from an attempt that ran the model; the lease of any other counts as cancelled.
+func (a *attempt) release(outcome timing.Outcome) timing.Record {
+	record := a.timer.Finish(a.answer.relay.Clock.Now(), outcome, a.usage)
+	forRouting := record
+	if a.sent == 0 || a.job.route.light {
+		forRouting.Outcome = timing.Cancelled
+	}
+	a.lease.Release(forRouting)
+	return record
+}
+
+func (a *attempt) judge() judge { return judge{a.job, &a.lease.Placement} }
+
+// Head implements http1.Receiver.
+func (a *attempt) Head(h *fasthttp.ResponseHeader) error {
+	if h.StatusCode() == http.StatusOK && bytes.HasPrefix(h.ContentType(), []byte("text/event-stream")) {
+		a.stream.phase = flowing
+	}
+	a.head = relayedHead(h, &a.lease.Placement, a.stream.phase == flowing)
+	return nil
+}
+
+// Body implements http1.Receiver.
+func (a *attempt) Body(data []byte) error {
+	if a.stream.phase != notStreaming {
+		return a.stream.feed(data)
+	}
+	if len(a.whole.Bytes)+len(data) > maxReply {
+		return errReplyTooLarge
+	}
+	a.whole.Append(data)
+	return nil
+}
+
+// acceptWhole takes a reply that came in one piece, unless another replica may do better or the client is in mid-stream.
+func (a *attempt) acceptWhole() (timing.Outcome, error) {
+	status, c := a.head.Status, sse.Parse(a.whole.Bytes)
+	if why := a.judge().reply(status, &c); why != "" || a.answer.sink.begun() {
+		return "", answeredWith(why, status, a.whole.Bytes)
+	}
+	if !a.job.route.light {
+		a.usage, a.answer.usage = c.Usage, c.Usage
+	}
+	outcome := outcomeOfStatus(status)
+	if outcome == timing.OK {
+		a.answer.sink.identify(c.ID, a.lease.Replica.ID)
+	}
+	return outcome, nil
+}
+
+// prepareSeam works out how to go on with a stream that another attempt began.
+func (a *attempt) prepareSeam() (*dialect.Seam, error) {
+	seam, err := a.job.route.dialect.Continue(&a.job.body, &a.answer.transcript, a.tokenize)
+	if errors.Is(err, dialect.ErrTemplate) {
+		return nil, &failure{reason: notResumable, err: err}
+	}
+	return seam, err
+}
+
+// tokenize asks the replica for the tokens of the prompt. vLLM ignores the members that only generation needs.
+func (a *attempt) tokenize(edits []inspect.Edit) ([]int32, error) {
+	reply, err := a.job.fetch(a.lease, call{method: post, path: "/tokenize", traceLines: a.traceLines, edits: edits})
+	if err != nil {
+		return nil, err
+	}
+	if why := a.judge().status(reply.status, reply.body); why != "" {
+		return nil, answeredWith(why, reply.status, reply.body)
+	}
+	var found struct {
+		Tokens []int32 `json:"tokens"`
+	}
+	if reply.status != http.StatusOK || json.Unmarshal(reply.body, &found) != nil || found.Tokens == nil {
+		return nil, &failure{reason: notResumable, err: errNoTokenizer}
+	}
+	return found.Tokens, nil
+}
+
+// asLeft turns the error of a write to the sink into errLeft.
+func asLeft(err error) error {
+	if err != nil {
+		return errLeft
+	}
+	return nil
+}

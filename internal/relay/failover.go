@@ -1,0 +1,214 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kvrouter/kvrouter/internal/buffers"
+	"github.com/kvrouter/kvrouter/internal/clock"
+	"github.com/kvrouter/kvrouter/internal/containment"
+	"github.com/kvrouter/kvrouter/internal/dispatch"
+	"github.com/kvrouter/kvrouter/internal/record"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// busyPause is the wait before a stream that has begun asks a replica at its queue cap again.
+const busyPause = 250 * time.Millisecond
+
+// failover makes the attempts at one job, and does what decide says after each.
+type failover struct {
+	relay  *Relay
+	job    *job
+	answer *answer
+	trace  *requestTrace
+
+	attempt attempt           // the one under way
+	check   containment.Check // of that attempt
+	whole   buffers.Buffer    // its reply, if that is not streamed
+	paid    bool              // It was paid from the retry budget, and has yet to be settled there.
+
+	history []result
+	failed  []*dispatch.Replica // to be avoided
+	queued  time.Duration
+}
+
+// run ends the answer in one way or another.
+func (f *failover) run(ctx context.Context) {
+	f.whole = f.relay.Memory.New()
+	defer f.whole.Release()
+	f.relay.retries.earn(f.job.settings.Failover.RetryBudget)
+	next := step{action: retry}
+	for next.retries() {
+		blocked := f.wait(ctx, next)
+		if blocked == nil {
+			blocked = f.try(ctx)
+		}
+		f.settleRetry(false)
+		next = decide(f.situation(ctx, blocked))
+	}
+	ending{f.relay, f.job, f.answer, f.history}.carryOut(next)
+}
+
+func (f *failover) situation(ctx context.Context, blocked error) situation {
+	j, t := f.job, &f.answer.transcript
+	s := situation{
+		history: f.history, blocked: blocked, left: ctx.Err() != nil, begun: f.answer.sink.begun(),
+		answered: t.Finishes >= j.body.Sequences, usageOwed: !f.answer.hideUsage && !t.Usage, maxFaults: j.settings.Failover.Attempts,
+	}
+	if blocked != nil || f.history[len(f.history)-1].failure == nil {
+		return s
+	}
+	if t.Output && !j.settings.Failover.Resume {
+		s.immovable = errors.New("failover.resume is off")
+	} else if what := j.route.dialect.Obstacle(&j.body, t); what != "" {
+		s.immovable = errors.New("resuming does not cover " + what)
+	}
+	return s
+}
+
+// wait does what must come before a retry, and returns an error if the retry cannot be made.
+func (f *failover) wait(ctx context.Context, next step) (err error) {
+	switch next.action {
+	case retryPaused:
+		err = clock.Sleep(ctx, busyPause)
+	case retryPaid:
+		f.paid, err = f.relay.retries.pay(ctx, f.relay.Clock, next.of.lease, f.job.settings.Timeouts.FirstToken)
+	}
+	return err
+}
+
+func (f *failover) settleRetry(succeeded bool) {
+	if f.paid {
+		f.paid = false
+		f.relay.retries.settle(succeeded)
+	}
+}
+
+// try makes one attempt and adds its result to the history. It returns an error if none could be made.
+func (f *failover) try(ctx context.Context) error {
+	check, refused := f.relay.Guard.Screen(ctx, f.job.prompt)
+	if refused != nil {
+		return refused
+	}
+	f.check = check
+	defer f.check.End()
+	lease, err := f.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	if len(f.history) > 0 {
+		f.relay.Metrics.Retry(string(f.history[len(f.history)-1].reason()))
+	}
+	r := f.runAttempt(ctx, lease)
+	if r.resumed {
+		f.relay.Metrics.Resume()
+	}
+	if r.failure != nil {
+		f.failed = append(f.failed, lease.Replica)
+		f.learnFrom(&r)
+	} else if r.record.Outcome == timing.OK {
+		f.settleRetry(true)
+		if r.sent != 0 {
+			f.check.NoteSurvived(lease, true)
+		}
+	}
+	f.history = append(f.history, r)
+	return nil
+}
+
+// acquire returns a lease on a replica that has a chance left. Routing falls back on any avoided replica if there is no other,
+// so if it picks one that has had its chances, it is asked again with only those avoided.
+func (f *failover) acquire(ctx context.Context) (*dispatch.Lease, error) {
+	hasChance := func(p *dispatch.Replica) bool { return !exhausted(f.history, p, f.answer.sink.begun()) }
+	for {
+		lease, waited, err := f.relay.Dispatcher.Acquire(ctx, f.need())
+		f.queued += waited
+		f.trace.noteQueue(waited)
+		if err != nil || hasChance(lease.Replica) {
+			return lease, err
+		}
+		lease.Close()
+		if !slices.ContainsFunc(f.failed, hasChance) {
+			return nil, errAllTried
+		}
+		f.failed = slices.DeleteFunc(f.failed, hasChance)
+	}
+}
+
+// need describes the job to the dispatcher, as it stands after the attempts so far.
+func (f *failover) need() dispatch.Need {
+	n, a := f.job.need(), f.answer
+	n.Arrival, n.Retry, n.Failed, n.LongerThan = a.arrival, len(f.history) > 0, f.failed, tooSmallLimit(f.history)
+	n.Bytes += a.transcript.Size()
+	if f.check.Salted {
+		n.Blocks = nil
+	}
+	if a.transcript.Output {
+		n.Prefer = a.source.Placement.Precision // The two precisions do not write the same text.
+		n.MaxTokens = max(n.MaxTokens-a.timer.Events(), min(n.MaxTokens, 1))
+	}
+	return n
+}
+
+// runAttempt closes the lease before it returns, so that a client that is slow to take a whole reply holds no replica.
+func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease) (r result) {
+	defer lease.Close()
+	f.answer.source = lease
+	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, f.check.Salted)
+	defer f.trace.endAttempt(&r)
+	if err := f.check.Start(ctx, lease); err != nil {
+		return result{lease: lease, failure: failureOf(err), salted: f.check.Salted}
+	}
+	f.whole.Release()
+	f.attempt = attempt{
+		job: f.job, answer: f.answer, lease: lease, whole: &f.whole,
+		salted: f.check.Salted, traceLines: f.trace.headerLines(), onOutput: f.noteOutput,
+	}
+	r = f.attempt.run()
+	if r.failure != nil && ctx.Err() != nil {
+		r.failure = failureOf(context.Cause(ctx))
+	}
+	return r
+}
+
+func (f *failover) noteOutput(at time.Duration) {
+	f.trace.noteFirstToken(at)
+	f.check.NoteSurvived(f.attempt.lease, false)
+	f.settleRetry(true)
+}
+
+// learnFrom tells the dispatcher and containment what a failed attempt shows of its replica.
+func (f *failover) learnFrom(r *result) {
+	lease, why := r.lease, r.reason()
+	switch {
+	case why == unknownModel:
+		lease.Replica.RefreshModels()
+	case why == unreachable:
+		lease.Blame(r.failure.err)
+		go lease.Replica.Probe()
+	case why.isFault():
+		f.settleRetry(false)
+		f.relay.Logger.Warn("attempt failed", "request", f.job.id, "replica", lease.Replica.ID, "reason", why, "error", r.failure.Error())
+		r.costly = !f.check.CheckIfDied(lease, &containment.Failure{
+			Request: f.job.id, Stream: f.job.body.Stream, Sent: r.sent, Record: r.record,
+			Broken: why == broken, Errored: why == replicaError, Body: r.failure.body,
+		})
+		if r.costly && why == replicaError {
+			lease.BlameForAnswer()
+		} else if r.costly {
+			lease.Blame(r.failure.err)
+		}
+	}
+}
+
+// attempts returns the history as it is recorded.
+func (f *failover) attempts() []record.Attempt {
+	all := make([]record.Attempt, len(f.history))
+	for i := range f.history {
+		r := &f.history[i]
+		all[i] = record.Attempt{Replica: r.lease.Replica.ID, Pool: r.lease.Placement.Pool, Failure: string(r.reason()), Resumed: r.resumed, Salted: r.salted}
+	}
+	return all
+}

@@ -1,0 +1,41 @@
+package relay
+
+import (
+	"errors"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/kvrouter/kvrouter/internal/dispatch"
+)
+
+// maxReply bounds a reply that is not streamed, since it is held until it is whole.
+const maxReply = 512 << 20
+
+var errReplyTooLarge = errors.New("the reply is larger than 512 MiB")
+
+// fetched is a reply that the gateway reads for itself.
+type fetched struct {
+	status int
+	body   []byte
+}
+
+// fetch makes a call and returns its whole reply.
+func (j *job) fetch(lease *dispatch.Lease, c call) (*fetched, error) {
+	reply := new(fetched)
+	return reply, j.send(lease, c, reply)
+}
+
+// Head implements http1.Receiver.
+func (f *fetched) Head(h *fasthttp.ResponseHeader) error {
+	f.status = h.StatusCode()
+	return nil
+}
+
+// Body implements http1.Receiver.
+func (f *fetched) Body(data []byte) error {
+	if len(f.body)+len(data) > maxReply {
+		return errReplyTooLarge
+	}
+	f.body = append(f.body, data...)
+	return nil
+}

@@ -1,0 +1,87 @@
+package relay
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+
+	"github.com/kvrouter/kvrouter/internal/sse"
+	"github.com/kvrouter/kvrouter/routing"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
+)
+
+// judge says whether a replica's answer to a job stands, or another replica may do better.
+type judge struct {
+	job       *job
+	placement *routing.Placement
+}
+
+// reply returns the reason to try another replica after a whole reply. It is empty if the reply stands.
+func (j judge) reply(status int, c *sse.Chunk) reason {
+	switch {
+	case status != http.StatusOK:
+		return j.status(status, c.Message)
+	case j.mayBeCut(c) && j.wasCut(c.Usage):
+		return contextLimit
+	case aborted(c), c.Failed && !j.job.route.light:
+		return replicaError
+	}
+	return ""
+}
+
+// status returns the reason to try another replica after an error. It is empty if the error is the request's own.
+func (j judge) status(status int, message []byte) reason {
+	switch {
+	case status == http.StatusTooManyRequests,
+		status == http.StatusServiceUnavailable && mentions(message, "busy", "backlog", "queue is full", "queue full", "queued", "overload", "too many requests", "concurren"):
+		return busy
+	case status >= http.StatusInternalServerError:
+		return replicaError
+	case status == http.StatusNotFound && mentions(message, "model") && mentions(message, "does not exist"):
+		return unknownModel
+	case status == http.StatusBadRequest && j.canMoveUp() && j.tooLong(message):
+		return contextLimit
+	}
+	return ""
+}
+
+// errorEvent is status for an error in a stream, and also returns the status that the error stands for.
+// Older vLLM gives code 400 to whatever ends a stream, even its engine's death. A request that has had output was valid.
+func (j judge) errorEvent(c *sse.Chunk, hadOutput bool) (reason, int) {
+	if c.Code < http.StatusBadRequest {
+		return replicaError, http.StatusInternalServerError
+	}
+	why := j.status(c.Code, c.Message)
+	if why == "" && (hadOutput || len(c.Message) == 0 || mentions(c.Message, "enginecore", "engine loop", "background loop")) {
+		return replicaError, http.StatusInternalServerError
+	}
+	return why, c.Code
+}
+
+// canMoveUp reports whether the job could go to a replica with a larger context limit.
+func (j judge) canMoveUp() bool { return j.placement.Roomier && j.job.owner == "" }
+
+// tooLong knows the words of every vLLM version. Some lower max_tokens to the room that is left, and then refuse that value.
+func (j judge) tooLong(message []byte) bool {
+	return mentions(message, "context length", "maximum model length", "max_model_len") ||
+		mentions(message, "max_tokens must be at least 1") && !j.job.body.BadLimit()
+}
+
+// mayBeCut reports whether c ends an answer that a replica with a larger context limit might have gone on with.
+func (j judge) mayBeCut(c *sse.Chunk) bool {
+	return string(c.Finish) == "length" && j.canMoveUp() && j.job.body.Sequences == 1
+}
+
+// wasCut reports whether the replica's limit is what ended such an answer. Newer vLLM gives no sign of it but the usage.
+func (j judge) wasCut(u timing.Usage) bool {
+	asked := j.job.body.MaxTokens
+	return u.PromptTokens+u.OutputTokens >= j.placement.MaxLen && (asked == 0 || u.OutputTokens < asked)
+}
+
+func aborted(c *sse.Chunk) bool { return string(c.Finish) == "abort" }
+
+// mentions looks for any of these phrases, which must be in lower case.
+func mentions(message []byte, phrases ...string) bool {
+	message = bytes.ToLower(message)
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return bytes.Contains(message, []byte(phrase)) })
+}
