@@ -12,7 +12,7 @@ import (
 
 var fp8 = vllm.Config{CacheDtype: "fp8"}
 
-func TestB1_ProbesLeaveCountsAlone(t *testing.T) {
+func TestProbesLeaveCountsAlone(t *testing.T) {
 	run(t, "", equal(1, vllm.Config{Gap: time.Second}), func(g *rig) {
 		streams := g.sendAll(g.chats(5, 20, 25))
 		for range 21 {
@@ -23,7 +23,7 @@ func TestB1_ProbesLeaveCountsAlone(t *testing.T) {
 	})
 }
 
-func TestB2_CountersReturnToZero(t *testing.T) {
+func TestCountersReturnToZero(t *testing.T) {
 	flaky := first((*vllm.Call).Reset)
 	run(t, "limits: {replica_concurrency: 3}", equal(3, vllm.Config{Script: func(c *vllm.Call) {
 		switch {
@@ -60,7 +60,7 @@ func TestB2_CountersReturnToZero(t *testing.T) {
 	})
 }
 
-func TestB3_BurstSpreads(t *testing.T) {
+func TestBurstSpreads(t *testing.T) {
 	run(t, "", equal(4, vllm.Config{}), func(g *rig) {
 		g.mustAll(g.chats(100, 200, 5))
 		for _, n := range g.shares() {
@@ -69,7 +69,7 @@ func TestB3_BurstSpreads(t *testing.T) {
 	})
 }
 
-func TestB4_LongPromptAvoidsFullKV(t *testing.T) {
+func TestLongPromptAvoidsFullKV(t *testing.T) {
 	run(t, "", replicas{{Load: &vllm.Load{Running: 4, KVUsage: 0.95}}, {Load: &vllm.Load{Running: 4, KVUsage: 0.2}}}, func(g *rig) {
 		for _, r := range g.chats(6, 30_000, 4) {
 			g.must(r)
@@ -78,7 +78,7 @@ func TestB4_LongPromptAvoidsFullKV(t *testing.T) {
 	})
 }
 
-func TestB5_ConversationsSpreadAndStay(t *testing.T) {
+func TestConversationsSpreadAndStay(t *testing.T) {
 	run(t, "", equal(4, vllm.Config{}), func(g *rig) {
 		system, histories, homes := message{"system", g.text(500)}, make([][]message, 20), make([]string, 20)
 		for turn := range 4 {
@@ -115,7 +115,7 @@ func warm(g *rig) []request {
 	return requests
 }
 
-func TestB6_RestartForgetsPrefixes(t *testing.T) {
+func TestRestartForgetsPrefixes(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{}), func(g *rig) {
 		requests := warm(g)
 		g.replicas[0].Restart() // too quick for a probe to fail
@@ -125,7 +125,7 @@ func TestB6_RestartForgetsPrefixes(t *testing.T) {
 	})
 }
 
-func TestB7_SaltAndAdapterSeparateCaches(t *testing.T) {
+func TestSaltAndAdapterSeparateCaches(t *testing.T) {
 	each(t, map[string][2]string{"salt": {"cache_salt", "other"}, "adapter": {"model", "lora"}}, func(t *testing.T, member [2]string) {
 		run(t, "", equal(2, vllm.Config{Adapters: []string{"lora"}}), func(g *rig) {
 			requests, before := warm(g), g.metric("router_cache_predicted_tokens_total")
@@ -139,7 +139,7 @@ func TestB7_SaltAndAdapterSeparateCaches(t *testing.T) {
 	})
 }
 
-func TestB8_LengthChoosesPrecision(t *testing.T) {
+func TestLengthChoosesPrecision(t *testing.T) {
 	run(t, "", replicas{{}, fp8}, func(g *rig) {
 		for range 3 {
 			same(g, "the pool for 200 tokens", g.must(chat(g.text(200), 4)).header.Get("X-Router-Pool"), "bf16")
@@ -149,7 +149,7 @@ func TestB8_LengthChoosesPrecision(t *testing.T) {
 	})
 }
 
-func TestB9_PinNeverYields(t *testing.T) {
+func TestPinNeverYields(t *testing.T) {
 	each(t, map[string]time.Duration{"just died": 0, "known to be down": 5 * time.Second}, func(t *testing.T, down time.Duration) {
 		run(t, "", replicas{{}, fp8}, func(g *rig) {
 			g.must(chat("hello", 4)) // leaves a connection open
@@ -162,7 +162,7 @@ func TestB9_PinNeverYields(t *testing.T) {
 	})
 }
 
-func TestB10_RequestGoesWhereItFits(t *testing.T) {
+func TestRequestGoesWhereItFits(t *testing.T) {
 	each(t, map[string][2]int{"long prompt": {20_000, 10}, "long answer": {100, 20_000}, "both": {6000, 4000}}, func(t *testing.T, size [2]int) {
 		run(t, "", replicas{{MaxModelLen: 8192, Clamps: true}, {Answer: vllm.Words(5)}}, func(g *rig) {
 			g.mustAll(g.chats(6, size[0], size[1]))
@@ -171,7 +171,7 @@ func TestB10_RequestGoesWhereItFits(t *testing.T) {
 	})
 }
 
-func TestB11_ContextErrorMovesUp(t *testing.T) {
+func TestContextErrorMovesUp(t *testing.T) {
 	nested := func(message string) string {
 		return `{"error":{"message":"` + message + `","type":"BadRequestError","code":400}}`
 	}
@@ -192,7 +192,7 @@ func TestB11_ContextErrorMovesUp(t *testing.T) {
 	})
 }
 
-func TestB11_TooLongForAllGetsTheReplicasError(t *testing.T) {
+func TestTooLongForAllGetsTheReplicasError(t *testing.T) {
 	run(t, "", replicas{{MaxModelLen: 1024}, {MaxModelLen: 2048}, {MaxModelLen: 2048}}, func(g *rig) {
 		g.refused(g.do(chat(g.text(5000), 10)), http.StatusBadRequest, "maximum context length is 2048")
 	})

@@ -13,7 +13,7 @@ import (
 
 const briefTimeouts = "timeouts: {connect: 1s, first_token: 2s, stall: 1s}"
 
-func TestC1_LeavingClosesTheUpstreamRequest(t *testing.T) {
+func TestLeavingClosesTheUpstreamRequest(t *testing.T) {
 	each(t, map[string]int{"prefill": 0, "decode": 3}, func(t *testing.T, tokens int) {
 		for _, r := range []request{chat("hello", 10), chat("hello", 10).whole()} {
 			run(t, "", equal(2, vllm.Config{Script: after(tokens, (*vllm.Call).Hang)}), func(g *rig) {
@@ -29,7 +29,7 @@ func TestC1_LeavingClosesTheUpstreamRequest(t *testing.T) {
 	})
 }
 
-func TestC1_LeavingTheQueue(t *testing.T) {
+func TestLeavingTheQueue(t *testing.T) {
 	run(t, "limits: {replica_concurrency: 1}", equal(1, vllm.Config{}), func(g *rig) {
 		running := g.send(chat("running", 100))
 		g.pass(ms)
@@ -45,7 +45,7 @@ func TestC1_LeavingTheQueue(t *testing.T) {
 	})
 }
 
-func TestC2_IdleCloseIsHarmless(t *testing.T) {
+func TestIdleCloseIsHarmless(t *testing.T) {
 	run(t, "failover: {attempts: 1}", equal(1, vllm.Config{}), func(g *rig) {
 		for _, pause := range []time.Duration{4900 * ms, 4999 * ms, 5000 * ms, 5001 * ms, 6000 * ms, 0} {
 			g.mustAll(g.chats(3, 10, 2))
@@ -56,21 +56,21 @@ func TestC2_IdleCloseIsHarmless(t *testing.T) {
 	})
 }
 
-func TestC3_SteadyStreamOutlastsTimeouts(t *testing.T) {
+func TestSteadyStreamOutlastsTimeouts(t *testing.T) {
 	run(t, briefTimeouts, equal(2, vllm.Config{Gap: 900 * ms}), func(g *rig) {
 		same(g, "the text", g.must(chat("hello", 100)).text, vllm.Words(100))
 		same(g, "attempts", len(g.calls("")), 1)
 	})
 }
 
-func TestC3_LongWholeReplyIsNoStall(t *testing.T) {
+func TestLongWholeReplyIsNoStall(t *testing.T) {
 	run(t, "timeouts: {stall: 1s}", equal(2, vllm.Config{Gap: 500 * ms}), func(g *rig) {
 		same(g, "the text", g.must(chat("hello", 100).whole()).text, vllm.Words(100))
 		same(g, "attempts", len(g.calls("")), 1)
 	})
 }
 
-func TestC3_SilenceFailsOver(t *testing.T) {
+func TestSilenceFailsOver(t *testing.T) {
 	comments := func(c *vllm.Call) {
 		for c.Sleep(300 * ms) {
 			c.Write(": keep-alive\n\n")
@@ -91,7 +91,7 @@ func TestC3_SilenceFailsOver(t *testing.T) {
 }
 
 // vLLM leaves its streams open and silent on SIGTERM.
-func TestC3_LostReplicasStreamsAreRescued(t *testing.T) {
+func TestLostReplicasStreamsAreRescued(t *testing.T) {
 	each(t, map[string]http.HandlerFunc{"probes fail": vllm.Fixed(503, ""), "probes hang": vllm.Silent}, func(t *testing.T, gone http.HandlerFunc) {
 		for _, q := range []request{chat("hello", 10), chat("hello", 10).whole()} {
 			run(t, "", equal(2, vllm.Config{Script: first(after(3, func(c *vllm.Call) {
@@ -106,7 +106,7 @@ func TestC3_LostReplicasStreamsAreRescued(t *testing.T) {
 	})
 }
 
-func TestC4_EarlyFailureIsUnseen(t *testing.T) {
+func TestEarlyFailureIsUnseen(t *testing.T) {
 	each(t, map[string]script{
 		"reset":                 (*vllm.Call).Reset,
 		"reset after header":    after(0, (*vllm.Call).Reset),
@@ -132,7 +132,7 @@ func TestC4_EarlyFailureIsUnseen(t *testing.T) {
 	})
 }
 
-func TestC4_UnreachableReplicaIsUnseen(t *testing.T) {
+func TestUnreachableReplicaIsUnseen(t *testing.T) {
 	each(t, map[string]bool{"refused": false, "no answer": true}, func(t *testing.T, silent bool) {
 		run(t, "", equal(2, vllm.Config{}), func(g *rig) {
 			if g.replicas[0].Kill(); silent {

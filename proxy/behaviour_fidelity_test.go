@@ -13,7 +13,7 @@ import (
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 )
 
-func TestF1_BodyArrivesUnchanged(t *testing.T) {
+func TestBodyArrivesUnchanged(t *testing.T) {
 	const body = "{ \"z\" :[ {},1.50e+1 ],\r\n\t\"messages\":[{\"content\":\"\\u00e9 é\\/<\",\"role\":\"user\"}],\"seed\":18446744073709551615," +
 		`"service_tier":"unheard-of", "max_tokens":3 ,"model":"llama"`
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
@@ -26,7 +26,7 @@ func TestF1_BodyArrivesUnchanged(t *testing.T) {
 	})
 }
 
-func TestF2_LargeBodyPassesAndLargerIsRefused(t *testing.T) {
+func TestLargeBodyPassesAndLargerIsRefused(t *testing.T) {
 	run(t, "limits: {body: 11MB}", replicas{{MaxModelLen: 1 << 22, KVTokens: 1 << 23, Prefill: 1}}, func(g *rig) {
 		prompt := strings.Repeat(g.text(2500), 1000)
 		same(g, "prompt tokens", g.must(completion(prompt, 2)).usages[0].Prompt, 2_500_000)
@@ -37,7 +37,7 @@ func TestF2_LargeBodyPassesAndLargerIsRefused(t *testing.T) {
 	})
 }
 
-func TestF3_AnyFramingPasses(t *testing.T) {
+func TestAnyFramingPasses(t *testing.T) {
 	const stream = ": ping\n\n" +
 		`data: {"id":"c","choices":[{"index":0,"delta":{"role":"assistant","content":""}}]}` + "\n\n" +
 		`data:{"id":"c","choices":[{"index":0,"delta":{"content":"\n\ndata: [DONE]\n\n"}}]}` + "\n\n" +
@@ -60,7 +60,7 @@ func TestF3_AnyFramingPasses(t *testing.T) {
 }
 
 // e2e sends the same through a stock nginx.
-func TestF4_TokensKeepTheirPace(t *testing.T) {
+func TestTokensKeepTheirPace(t *testing.T) {
 	run(t, "", replicas{{Gap: 50 * ms}}, func(g *rig) {
 		r := g.must(chat("hello", 20))
 		same(g, "events", len(r.arrivals), 20)
@@ -71,7 +71,7 @@ func TestF4_TokensKeepTheirPace(t *testing.T) {
 	})
 }
 
-func TestF5_UnaskedUsageIsHidden(t *testing.T) {
+func TestUnaskedUsageIsHidden(t *testing.T) {
 	each(t, map[string]any{"absent": nil, "empty": object{}, "false": object{"include_usage": false}}, func(t *testing.T, options any) {
 		run(t, "", replicas{{TokensPerChunk: 3}}, func(g *rig) {
 			r := g.must(chat(g.text(300), 30).with("stream_options", options))
@@ -84,7 +84,7 @@ func TestF5_UnaskedUsageIsHidden(t *testing.T) {
 	})
 }
 
-func TestF6_ControlRoutesStayClosed(t *testing.T) {
+func TestControlRoutesStayClosed(t *testing.T) {
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
 		for _, path := range []string{
 			"/sleep", "/collective_rpc", "/invocations", "/v1/load_lora_adapter", "/v1/../reset_prefix_cache", "/v1/%2e%2e/sleep",

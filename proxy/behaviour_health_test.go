@@ -12,7 +12,7 @@ import (
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 )
 
-func TestC7_HungReplicaIsEjected(t *testing.T) {
+func TestHungReplicaIsEjected(t *testing.T) {
 	run(t, briefTimeouts, replicas{{Script: after(0, (*vllm.Call).Hang)}, {}}, func(g *rig) {
 		for i := 0; g.status(g.replicas[0]).State != "down"; i++ {
 			if g.mustAll(g.chats(8, 20, 5)); i == 5 {
@@ -42,7 +42,7 @@ func returns(g *rig) {
 	g.Error("traffic did not return in two minutes")
 }
 
-func TestC7_BusyReplicaStays(t *testing.T) {
+func TestBusyReplicaStays(t *testing.T) {
 	each(t, map[string]vllm.Config{
 		"long prefill": {Prefill: time.Second},
 		"other words":  {Script: func(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "Queue is full.") }},
@@ -62,7 +62,7 @@ func TestC7_BusyReplicaStays(t *testing.T) {
 	})
 }
 
-func TestC7_SuspicionNeverEjectsTheWholeFleet(t *testing.T) {
+func TestSuspicionNeverEjectsTheWholeFleet(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{Script: func(c *vllm.Call) {
 		if strings.Contains(c.Prompt, "awkward") {
 			c.Error(500, "broken")
@@ -77,7 +77,7 @@ func TestC7_SuspicionNeverEjectsTheWholeFleet(t *testing.T) {
 	})
 }
 
-func TestC8_ReplicaReturnsUnaided(t *testing.T) {
+func TestReplicaReturnsUnaided(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{}), func(g *rig) {
 		g.replicas[0].Kill()
 		g.pass(time.Minute)
@@ -88,7 +88,7 @@ func TestC8_ReplicaReturnsUnaided(t *testing.T) {
 	})
 }
 
-func TestC8_StartsWhileReplicasAreDown(t *testing.T) {
+func TestStartsWhileReplicasAreDown(t *testing.T) {
 	run(t, "pools: [{backends: ['http://late:8000']}]", nil, func(g *rig) {
 		same(g, "/healthz", g.admin(http.MethodGet, "/healthz").status, http.StatusOK)
 		same(g, "/readyz", g.admin(http.MethodGet, "/readyz").status, http.StatusServiceUnavailable)
@@ -133,7 +133,7 @@ func insist(g *rig, q request) (last *reply) {
 
 type quarantineEntry struct{ ID string }
 
-func TestC9_LethalPromptIsContained(t *testing.T) {
+func TestLethalPromptIsContained(t *testing.T) {
 	each(t, map[string]script{"at once": kill, "in prefill": after(0, kill), "in decode": after(2, kill), "engine first": engineDeath,
 		"reported as 400": func(c *vllm.Call) { errorEvent(400, "EngineCore encountered an issue.")(c); c.Sleep(ms); kill(c) }}, func(t *testing.T, die script) {
 		for _, q := range []request{chat(lethal, 10), chat(lethal, 10).whole()} {
@@ -150,7 +150,7 @@ func TestC9_LethalPromptIsContained(t *testing.T) {
 	})
 }
 
-func TestC9_LethalPromptIsKnownUnderAnySalt(t *testing.T) {
+func TestLethalPromptIsKnownUnderAnySalt(t *testing.T) {
 	run(t, "", equal(6, fragile(after(0, kill))), func(g *rig) {
 		for i := range 4 {
 			g.do(chat(lethal, 10).with("cache_salt", fmt.Sprint("salt-", i)))
@@ -160,7 +160,7 @@ func TestC9_LethalPromptIsKnownUnderAnySalt(t *testing.T) {
 	})
 }
 
-func TestC9_LethalPromptSentTwiceAtOnce(t *testing.T) {
+func TestLethalPromptSentTwiceAtOnce(t *testing.T) {
 	run(t, "", equal(6, fragile(after(0, kill))), func(g *rig) {
 		for _, x := range g.sendAll(slices.Repeat([]request{chat(lethal, 10)}, 2)) {
 			x.wait()
@@ -170,7 +170,7 @@ func TestC9_LethalPromptSentTwiceAtOnce(t *testing.T) {
 	})
 }
 
-func TestC9_BystandersAreNeverRefused(t *testing.T) {
+func TestBystandersAreNeverRefused(t *testing.T) {
 	run(t, "", equal(4, fragile(after(0, kill))), func(g *rig) {
 		bystanders := g.chats(40, 300, 100)
 		streams := g.sendAll(bystanders[:20])
@@ -185,7 +185,7 @@ func TestC9_BystandersAreNeverRefused(t *testing.T) {
 	})
 }
 
-func TestC9_NodeFailureBlamesNoOne(t *testing.T) {
+func TestNodeFailureBlamesNoOne(t *testing.T) {
 	each(t, map[string]time.Duration{"at once": 0, "one by one": 20 * ms}, func(t *testing.T, pause time.Duration) {
 		run(t, "", equal(6, vllm.Config{Prefill: ms}), func(g *rig) {
 			requests := g.chats(6, 300, 20)
@@ -202,7 +202,7 @@ func TestC9_NodeFailureBlamesNoOne(t *testing.T) {
 	})
 }
 
-func TestC9_QuarantineIsListedClearedAndExpires(t *testing.T) {
+func TestQuarantineIsListedClearedAndExpires(t *testing.T) {
 	each(t, map[string]func(*rig, string){
 		"one entry": func(g *rig, id string) { g.admin(http.MethodDelete, "/api/quarantine/"+id) },
 		"all":       func(g *rig, _ string) { g.admin(http.MethodDelete, "/api/quarantine") },
@@ -224,14 +224,14 @@ func TestC9_QuarantineIsListedClearedAndExpires(t *testing.T) {
 	})
 }
 
-func TestC9_ContainmentCanBeTurnedOff(t *testing.T) {
+func TestContainmentCanBeTurnedOff(t *testing.T) {
 	run(t, "failover: {quarantine: 0}", equal(4, fragile(kill)), func(g *rig) {
 		insist(g, chat(lethal, 10))
 		same(g, "dead replicas", g.dead(), 4)
 	})
 }
 
-func TestC10_LethalCacheHitIsContained(t *testing.T) {
+func TestLethalCacheHitIsContained(t *testing.T) {
 	prefix := vllm.Text(-2, 2000)
 	each(t, map[string]func(*rig) request{
 		"new endings":       func(g *rig) request { return chat(prefix+g.text(50), 5) },
@@ -259,7 +259,7 @@ func TestC10_LethalCacheHitIsContained(t *testing.T) {
 	})
 }
 
-func TestC10_LethalCacheHitUnderLoad(t *testing.T) {
+func TestLethalCacheHitUnderLoad(t *testing.T) {
 	prefix := vllm.Text(-2, 2000)
 	run(t, "", equal(6, vllm.Config{Script: func(c *vllm.Call) {
 		if c.CachedTokens > 0 && strings.Contains(c.Prompt, prefix) {

@@ -12,7 +12,7 @@ import (
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 )
 
-func TestC11_DrainLetsStreamsFinish(t *testing.T) {
+func TestDrainLetsStreamsFinish(t *testing.T) {
 	const settings = "pools: [{name: old, backends: ['http://r0:8000']}, {name: new, backends: ['http://r1:8000']}]"
 	each(t, map[string]func(replicaStatus) string{
 		"by id":   func(s replicaStatus) string { return s.ID },
@@ -36,7 +36,7 @@ func TestC11_DrainLetsStreamsFinish(t *testing.T) {
 	})
 }
 
-func TestC11_ShutdownLetsRequestsFinish(t *testing.T) {
+func TestShutdownLetsRequestsFinish(t *testing.T) {
 	run(t, "limits: {replica_concurrency: 2}", equal(1, vllm.Config{}), func(g *rig) {
 		accepted := g.sendAll([]request{chat("a", 300), chat("b", 300).whole(), chat("c", 300)})
 		g.pass(100 * ms)
@@ -50,7 +50,7 @@ func TestC11_ShutdownLetsRequestsFinish(t *testing.T) {
 	})
 }
 
-func TestC11_ShutdownEndsAtItsDeadline(t *testing.T) {
+func TestShutdownEndsAtItsDeadline(t *testing.T) {
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
 		stream := g.send(chat("hello", 30_000))
 		g.pass(100 * ms)
@@ -63,7 +63,7 @@ func TestC11_ShutdownEndsAtItsDeadline(t *testing.T) {
 	})
 }
 
-func TestC12_ReloadKeepsStreamsAffinityAndDrains(t *testing.T) {
+func TestReloadKeepsStreamsAffinityAndDrains(t *testing.T) {
 	run(t, "", equal(4, vllm.Config{}), func(g *rig) {
 		g.admin(http.MethodPost, "/api/replicas/"+g.status(g.replicas[3]).ID+"/drain")
 		warmed, aliased := g.chats(9, 4000, 2), chat("hello", 2).with("model", "chat")
@@ -89,7 +89,7 @@ func TestC12_ReloadKeepsStreamsAffinityAndDrains(t *testing.T) {
 	})
 }
 
-func TestC12_ReloadReplacesReplicasUnderTraffic(t *testing.T) {
+func TestReloadReplacesReplicasUnderTraffic(t *testing.T) {
 	run(t, "pools: [{name: a, backends: ['http://r0:8000']}]", replicas{{}, {APIKey: "k"}}, func(g *rig) {
 		stream := g.send(chat("held", 300))
 		g.pass(100 * ms)
@@ -105,7 +105,7 @@ func TestC12_ReloadReplacesReplicasUnderTraffic(t *testing.T) {
 	})
 }
 
-func TestC12_ReloadChangesAPoolsKey(t *testing.T) {
+func TestReloadChangesAPoolsKey(t *testing.T) {
 	const settings = "pools: [{name: a, api_key: %s, backends: ['http://r0:8000']}]"
 	run(t, fmt.Sprintf(settings, "old"), replicas{{APIKey: "old"}}, func(g *rig) {
 		g.replicas[0].Update(func(c *vllm.Config) { c.APIKey = "new" })
@@ -119,7 +119,7 @@ func TestC12_ReloadChangesAPoolsKey(t *testing.T) {
 	})
 }
 
-func TestC13_OverloadIsRefusedQuickly(t *testing.T) {
+func TestOverloadIsRefusedQuickly(t *testing.T) {
 	each(t, map[string]string{"requests": "queue: 4", "bytes": "queue_bytes: 18000"}, func(t *testing.T, limit string) {
 		run(t, "limits: {replica_concurrency: 2, "+limit+"}", equal(1, vllm.Config{}), func(g *rig) {
 			answered := 0
@@ -139,7 +139,7 @@ func TestC13_OverloadIsRefusedQuickly(t *testing.T) {
 	})
 }
 
-func TestC13_BodiesHeldAreBounded(t *testing.T) {
+func TestBodiesHeldAreBounded(t *testing.T) {
 	run(t, "limits: {body: 1MiB, body_memory: 1MiB}", equal(1, vllm.Config{}), func(g *rig) {
 		all := g.sendAll(g.chats(8, 60_000, 200))
 		g.pass(time.Second)
@@ -154,7 +154,7 @@ func TestC13_BodiesHeldAreBounded(t *testing.T) {
 }
 
 // Scaled down: the prompts are fifty times what the replicas can cache.
-func TestC14_MemoryLevelsOff(t *testing.T) {
+func TestMemoryLevelsOff(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{KVTokens: 50_000}), func(g *rig) {
 		round := func() int {
 			for range 50 {
@@ -194,7 +194,7 @@ func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {
 	})
 }
 
-func TestC12_APoolThatIsRolledBackIsNotDrained(t *testing.T) {
+func TestAPoolThatIsRolledBackIsNotDrained(t *testing.T) {
 	const blue, green = `pools: [{name: blue, backends: ["http://r0:8000"]}]`, `pools: [{name: green, backends: ["http://r1:8000"]}]`
 	run(t, blue, equal(2, vllm.Config{}), func(g *rig) {
 		g.admin(http.MethodPost, "/api/replicas/blue/drain")
@@ -206,7 +206,7 @@ func TestC12_APoolThatIsRolledBackIsNotDrained(t *testing.T) {
 	})
 }
 
-func TestC12_AReloadSaysWhatIsAmiss(t *testing.T) {
+func TestAReloadSaysWhatIsAmiss(t *testing.T) {
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
 		same(g, "the reload's error", g.gateway.Reload(g.settings("aliases: {a: b, b: {llama: 9, lama: 1, old: 0}}")), nil)
 		same(g, "warnings", strings.Count(g.log.String(), "no replica lists"), 1)

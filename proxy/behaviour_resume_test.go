@@ -34,7 +34,7 @@ func broken(g *rig, r *reply, text string) {
 	same(g, "the outcome", g.record(r).Outcome, "failed")
 }
 
-func TestC5_StreamSurvivesItsReplica(t *testing.T) {
+func TestStreamSurvivesItsReplica(t *testing.T) {
 	each(t, map[string]script{
 		"killed":                    kill,
 		"reset":                     (*vllm.Call).Reset,
@@ -52,7 +52,7 @@ func TestC5_StreamSurvivesItsReplica(t *testing.T) {
 	})
 }
 
-func TestC5_StreamSurvivesTwoReplicas(t *testing.T) {
+func TestStreamSurvivesTwoReplicas(t *testing.T) {
 	var faults atomic.Int64
 	run(t, "", equal(3, vllm.Config{Script: func(c *vllm.Call) {
 		if faults.Add(1) <= 2 {
@@ -65,7 +65,7 @@ func TestC5_StreamSurvivesTwoReplicas(t *testing.T) {
 	})
 }
 
-func TestC5_EveryStreamOfADeadReplicaSurvives(t *testing.T) {
+func TestEveryStreamOfADeadReplicaSurvives(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{}), func(g *rig) {
 		streams := g.sendAll(g.chats(200, 10, 10))
 		g.pass(55 * ms)
@@ -76,7 +76,7 @@ func TestC5_EveryStreamOfADeadReplicaSurvives(t *testing.T) {
 	})
 }
 
-func TestC5_CutAnswerGoesOn(t *testing.T) {
+func TestCutAnswerGoesOn(t *testing.T) {
 	prompt := vllm.Dense(1, 4000)
 	each(t, map[string]request{
 		"chat": chat(prompt, 200), "completion": completion(prompt, 200),
@@ -186,7 +186,7 @@ func TestResumeStaysWithinThePinAndPrefersThePrecision(t *testing.T) {
 	})
 }
 
-func TestC6_LostStreamSaysSo(t *testing.T) {
+func TestLostStreamSaysSo(t *testing.T) {
 	type situation struct {
 		settings string
 		replicas int
@@ -218,7 +218,7 @@ func TestC6_LostStreamSaysSo(t *testing.T) {
 	})
 }
 
-func TestC6_RefusedContinuationSaysSo(t *testing.T) {
+func TestRefusedContinuationSaysSo(t *testing.T) {
 	var calls atomic.Int64
 	run(t, "", equal(2, vllm.Config{Script: func(c *vllm.Call) {
 		if calls.Add(1) == 1 {

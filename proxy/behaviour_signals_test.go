@@ -14,7 +14,7 @@ import (
 
 var blind = routes{"/metrics": vllm.Fixed(500, "")}
 
-func TestS1_KVUsageUnderAnyName(t *testing.T) {
+func TestKVUsageUnderAnyName(t *testing.T) {
 	const current, old = "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"
 	each(t, map[string][]string{"new": {current}, "old": {old}, "both": {current, old}, "neither": {}}, func(t *testing.T, names []string) {
 		run(t, "", replicas{{KVUsageNames: names, Load: &vllm.Load{KVUsage: 0.4}}}, func(g *rig) {
@@ -29,7 +29,7 @@ func TestS1_KVUsageUnderAnyName(t *testing.T) {
 	})
 }
 
-func TestS2_BlindIsNotIdle(t *testing.T) {
+func TestBlindIsNotIdle(t *testing.T) {
 	busy := vllm.Config{Load: &vllm.Load{Running: 40, KVUsage: 0.6}}
 	run(t, "", replicas{{Routes: blind}, busy, busy}, func(g *rig) {
 		g.mustAll(g.chats(60, 200, 10))
@@ -37,7 +37,7 @@ func TestS2_BlindIsNotIdle(t *testing.T) {
 	})
 }
 
-func TestS2_LostSignalTurnsUnknown(t *testing.T) {
+func TestLostSignalTurnsUnknown(t *testing.T) {
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
 		g.replicas[0].Update(func(c *vllm.Config) { c.Routes = blind })
 		g.pass(15 * time.Second)
@@ -47,7 +47,7 @@ func TestS2_LostSignalTurnsUnknown(t *testing.T) {
 	})
 }
 
-func TestS3_ServesWithoutMetrics(t *testing.T) {
+func TestServesWithoutMetrics(t *testing.T) {
 	each(t, map[string]routes{"error": blind, "silence": {"/metrics": vllm.Silent}}, func(t *testing.T, broken routes) {
 		run(t, "", equal(2, vllm.Config{Routes: broken}), func(g *rig) {
 			g.pass(2 * time.Second)
@@ -57,7 +57,7 @@ func TestS3_ServesWithoutMetrics(t *testing.T) {
 	})
 }
 
-func TestS4_ReplicasSeeOnlyTheirKey(t *testing.T) {
+func TestReplicasSeeOnlyTheirKey(t *testing.T) {
 	const settings = "pools: [{name: main, api_key: pool-key, backends: ['http://r0:8000', 'http://r1:8000']}]\ntenants: [{name: a, keys: [tenant-key]}]"
 	run(t, settings, equal(2, vllm.Config{APIKey: "pool-key", Script: first(after(3, (*vllm.Call).Fail))}), func(g *rig) {
 		g.must(chat("hello", 8).key("tenant-key").header("X-Api-Key", "tenant-key").header("Api-Key", "tenant-key"))
@@ -69,7 +69,7 @@ func TestS4_ReplicasSeeOnlyTheirKey(t *testing.T) {
 	})
 }
 
-func TestS4_ClientsKeyPassesWhenThereIsNoOther(t *testing.T) {
+func TestClientsKeyPassesWhenThereIsNoOther(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{APIKey: "own-key"}), func(g *rig) {
 		g.must(chat("hello", 4).key("own-key"))
 		same(g, "the status for a wrong key", g.do(chat("hello", 4).key("wrong")).status, http.StatusUnauthorized)

@@ -7,7 +7,7 @@ import (
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 )
 
-func TestT1_RoleIsNoToken(t *testing.T) {
+func TestRoleIsNoToken(t *testing.T) {
 	run(t, "", replicas{{Script: func(c *vllm.Call) {
 		c.Sleep(5 * ms)
 		c.Role()
@@ -21,7 +21,7 @@ func TestT1_RoleIsNoToken(t *testing.T) {
 	})
 }
 
-func TestT2_ReasoningIsOutput(t *testing.T) {
+func TestReasoningIsOutput(t *testing.T) {
 	each(t, map[string]string{"new name": "reasoning", "old name": "reasoning_content"}, func(t *testing.T, field string) {
 		run(t, "", replicas{{Script: func(c *vllm.Call) {
 			c.Sleep(100 * ms)
@@ -36,7 +36,7 @@ func TestT2_ReasoningIsOutput(t *testing.T) {
 	})
 }
 
-func TestT3_ChunksAreNotTokens(t *testing.T) {
+func TestChunksAreNotTokens(t *testing.T) {
 	run(t, "", replicas{{TokensPerChunk: 4, Gap: 40 * ms}}, func(g *rig) {
 		record := g.record(g.must(chat("hello", 400)))
 		same(g, "mean_itl_ms", record.MeanITL, 40)
@@ -47,7 +47,7 @@ func TestT3_ChunksAreNotTokens(t *testing.T) {
 	})
 }
 
-func TestT4_LongRequestHasAFiniteBucket(t *testing.T) {
+func TestLongRequestHasAFiniteBucket(t *testing.T) {
 	run(t, "", replicas{{Gap: 10 * time.Second}}, func(g *rig) {
 		g.must(chat("hello", 31))
 		const name = "gen_ai_server_request_duration_seconds"
@@ -56,7 +56,7 @@ func TestT4_LongRequestHasAFiniteBucket(t *testing.T) {
 	})
 }
 
-func TestT5_ErrorEventIsAFailureWithoutLatency(t *testing.T) {
+func TestErrorEventIsAFailureWithoutLatency(t *testing.T) {
 	run(t, "", replicas{{Script: after(2, (*vllm.Call).Fail)}}, func(g *rig) {
 		broken(g, g.do(chat("hello", 10).with("n", 2)), vllm.Words(2))
 		same(g, "failed requests", g.metric("router_requests_total", `outcome="failed"`), 1)

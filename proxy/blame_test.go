@@ -11,7 +11,7 @@ import (
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 )
 
-func TestC4_OneBadReplicaCostsNoSlowAnswer(t *testing.T) {
+func TestOneBadReplicaCostsNoSlowAnswer(t *testing.T) {
 	bad := vllm.Config{Script: func(c *vllm.Call) { c.Error(http.StatusInternalServerError, "broken") }}
 	run(t, "", replicas{bad, {Gap: time.Second}}, func(g *rig) {
 		requests := g.chats(100, 20, 9)
@@ -22,21 +22,21 @@ func TestC4_OneBadReplicaCostsNoSlowAnswer(t *testing.T) {
 	})
 }
 
-func TestC7_PrefillMayOutlastTheStallTimeout(t *testing.T) {
+func TestPrefillMayOutlastTheStallTimeout(t *testing.T) {
 	run(t, "timeouts: {first_token: 30s, stall: 1s}", equal(3, vllm.Config{Prefill: 100 * ms}), func(g *rig) {
 		g.must(chat(g.text(100), 5))
 		same(g, "attempts", len(g.calls("")), 1)
 	})
 }
 
-func TestC9_EngineErrorBeforeALateDeath(t *testing.T) {
+func TestEngineErrorBeforeALateDeath(t *testing.T) {
 	run(t, "", equal(6, fragile(func(c *vllm.Call) { c.Fail(); time.AfterFunc(200*ms, c.Replica.Kill) })), func(g *rig) {
 		insist(g, chat(lethal, 10))
 		between(g, "dead replicas", g.dead(), 1, 2)
 	})
 }
 
-func TestC9_LethalSettingSparesThePlainPrompt(t *testing.T) {
+func TestLethalSettingSparesThePlainPrompt(t *testing.T) {
 	run(t, "", equal(4, vllm.Config{Script: func(c *vllm.Call) {
 		if strings.Contains(string(c.Body), "logit_bias") {
 			kill(c)
@@ -48,7 +48,7 @@ func TestC9_LethalSettingSparesThePlainPrompt(t *testing.T) {
 	})
 }
 
-func TestC5_StreamGoesOnPast(t *testing.T) {
+func TestStreamGoesOnPast(t *testing.T) {
 	busy := func(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "The engine is currently busy") }
 	done := func(c *vllm.Call) { c.Write("data: [DONE]\n\n") }
 	each(t, map[string][]script{
@@ -70,7 +70,7 @@ func TestC5_StreamGoesOnPast(t *testing.T) {
 	})
 }
 
-func TestC12_DrainsAndStreamsOutliveTheList(t *testing.T) {
+func TestDrainsAndStreamsOutliveTheList(t *testing.T) {
 	pool := func(backends ...int) (text string) {
 		for _, i := range backends {
 			text += fmt.Sprintf(`"http://r%d:8000",`, i)
@@ -90,7 +90,7 @@ func TestC12_DrainsAndStreamsOutliveTheList(t *testing.T) {
 	})
 }
 
-func TestC7_HungReplicaIsEjectedThoughItsCountersMove(t *testing.T) {
+func TestHungReplicaIsEjectedThoughItsCountersMove(t *testing.T) {
 	var scrapes atomic.Int64
 	hung := vllm.Config{Script: (*vllm.Call).Hang, Routes: routes{"/metrics": func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintln(w, "vllm:prompt_tokens_total", scrapes.Add(1))

@@ -17,7 +17,7 @@ func atQueueCap(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "The engi
 
 func (g *rig) script(i int, s script) { g.replicas[i].Update(func(c *vllm.Config) { c.Script = s }) }
 
-func TestC6_AbortedAnswerIsAFailure(t *testing.T) {
+func TestAbortedAnswerIsAFailure(t *testing.T) {
 	run(t, "", equal(2, vllm.Config{Script: first(after(2, abort))}), func(g *rig) {
 		broken(g, g.do(chat("hello", 10).with("logprobs", true)), vllm.Words(2))
 	})
@@ -30,7 +30,7 @@ func TestAnErrorEventBeforeAnyOutputMayBeTheClients(t *testing.T) {
 	})
 }
 
-func TestC7_RequestsThatFitOnlyOneReplicaDoNotEjectIt(t *testing.T) {
+func TestRequestsThatFitOnlyOneReplicaDoNotEjectIt(t *testing.T) {
 	run(t, "", smallAndLarge, func(g *rig) {
 		g.script(1, func(c *vllm.Call) {
 			if strings.Contains(c.Prompt, "awkward") {
@@ -48,7 +48,7 @@ func TestC7_RequestsThatFitOnlyOneReplicaDoNotEjectIt(t *testing.T) {
 	})
 }
 
-func TestB10_LongPromptIsNoMistakeWhileTheLargeReplicaIsDown(t *testing.T) {
+func TestLongPromptIsNoMistakeWhileTheLargeReplicaIsDown(t *testing.T) {
 	run(t, "", smallAndLarge, func(g *rig) {
 		g.replicas[1].Kill()
 		g.pass(2 * time.Second)
@@ -59,7 +59,7 @@ func TestB10_LongPromptIsNoMistakeWhileTheLargeReplicaIsDown(t *testing.T) {
 	})
 }
 
-func TestB11_NoRoomForTheDefaultOutput(t *testing.T) {
+func TestNoRoomForTheDefaultOutput(t *testing.T) {
 	run(t, "", smallAndLarge, func(g *rig) {
 		g.script(0, func(c *vllm.Call) { c.Error(400, "max_tokens must be at least 1, got -7584.") })
 		g.must(chat("hello", 2))
@@ -69,7 +69,7 @@ func TestB11_NoRoomForTheDefaultOutput(t *testing.T) {
 	})
 }
 
-func TestC4_TheMarginYieldsToAReplicaThatIsFree(t *testing.T) {
+func TestTheMarginYieldsToAReplicaThatIsFree(t *testing.T) {
 	run(t, "", smallAndLarge, func(g *rig) {
 		g.script(1, atQueueCap)
 		g.must(chat(g.text(7700), 2))
@@ -79,7 +79,7 @@ func TestC4_TheMarginYieldsToAReplicaThatIsFree(t *testing.T) {
 	})
 }
 
-func TestC4_AReplicaGetsItsSecondChanceBesideABusyOne(t *testing.T) {
+func TestAReplicaGetsItsSecondChanceBesideABusyOne(t *testing.T) {
 	for i := range 8 {
 		run(t, "", replicas{{Script: atQueueCap}, {Script: first(func(c *vllm.Call) { c.Error(500, "broken") })}}, func(g *rig) {
 			g.must(chat(vllm.Text(i, 20), 2))
@@ -87,7 +87,7 @@ func TestC4_AReplicaGetsItsSecondChanceBesideABusyOne(t *testing.T) {
 	}
 }
 
-func TestC4_SlowWholeAnswersOutwaitTheRetryBudget(t *testing.T) {
+func TestSlowWholeAnswersOutwaitTheRetryBudget(t *testing.T) {
 	var calls atomic.Int64
 	run(t, "", equal(2, vllm.Config{Gap: time.Second, Script: func(c *vllm.Call) {
 		if n := calls.Add(1); n == 105 {
@@ -123,14 +123,14 @@ func TestAFleetThatFailsEverythingSaysSoSoon(t *testing.T) {
 	})
 }
 
-func TestC13_AWordless429IsPassedOn(t *testing.T) {
+func TestAWordless429IsPassedOn(t *testing.T) {
 	run(t, "", replicas{{Routes: routes{vllm.ChatPath: vllm.Fixed(http.StatusTooManyRequests, "")}}}, func(g *rig) {
 		r := g.do(chat("hello", 2))
 		same(g, "the reply", fmt.Sprint(r.status, r.header.Get("Retry-After"), g.record(r).Outcome), fmt.Sprint(429, "1", "rejected"))
 	})
 }
 
-func TestC12_ANewKeyKeepsWhatIsKnownOfAReplica(t *testing.T) {
+func TestANewKeyKeepsWhatIsKnownOfAReplica(t *testing.T) {
 	pool := func(key string) string { return "pools: [{api_key: " + key + ", backends: ['http://r0:8000']}]" }
 	run(t, pool("old"), replicas{fp8}, func(g *rig) {
 		g.replicas[0].Update(func(c *vllm.Config) {
@@ -141,7 +141,7 @@ func TestC12_ANewKeyKeepsWhatIsKnownOfAReplica(t *testing.T) {
 	})
 }
 
-func TestC1_LeavingDuringTheUploadIsACancellation(t *testing.T) {
+func TestLeavingDuringTheUploadIsACancellation(t *testing.T) {
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
 		conn := g.connect(chat(g.text(2000), 2).wire("HTTP/1.1")[:1000])
 		g.pass(ms)
@@ -150,7 +150,7 @@ func TestC1_LeavingDuringTheUploadIsACancellation(t *testing.T) {
 	})
 }
 
-func TestC4_ASmallReplicaStandsInForABrokenLargeOne(t *testing.T) {
+func TestASmallReplicaStandsInForABrokenLargeOne(t *testing.T) {
 	run(t, "", replicas{{MaxModelLen: 8192, Clamps: true, Answer: "Yes."}, smallAndLarge[1]}, func(g *rig) {
 		g.script(1, func(c *vllm.Call) { c.Error(500, "broken") })
 		for _, q := range g.chats(3, 20, 8190) {
@@ -160,7 +160,7 @@ func TestC4_ASmallReplicaStandsInForABrokenLargeOne(t *testing.T) {
 	})
 }
 
-func TestC7_AReplicaThatFailsEveryRequestIsEjected(t *testing.T) {
+func TestAReplicaThatFailsEveryRequestIsEjected(t *testing.T) {
 	each(t, map[string]script{
 		"after its first tokens": after(2, (*vllm.Call).Reset),
 		"with a 503":             func(c *vllm.Call) { c.Error(http.StatusServiceUnavailable, "Too many open files") },
@@ -174,14 +174,14 @@ func TestC7_AReplicaThatFailsEveryRequestIsEjected(t *testing.T) {
 	})
 }
 
-func TestC4_APassingFaultDoesNotCostTheRoomForTheAnswer(t *testing.T) {
+func TestAPassingFaultDoesNotCostTheRoomForTheAnswer(t *testing.T) {
 	run(t, "", replicas{{MaxModelLen: 8192, Clamps: true}, smallAndLarge[1]}, func(g *rig) {
 		g.script(1, first(func(c *vllm.Call) { c.Error(500, "broken") }))
 		same(g, "the text", g.must(chat(g.text(7800), 1000).with("logprobs", true)).text, vllm.Words(1000))
 	})
 }
 
-func TestC7_StreamsThatClientsLeaveClearAReplicasFaults(t *testing.T) {
+func TestStreamsThatClientsLeaveClearAReplicasFaults(t *testing.T) {
 	var calls atomic.Int64
 	run(t, "routing: {policy: round-robin}", replicas{{Script: func(c *vllm.Call) {
 		if calls.Add(1)%3 == 0 {
