@@ -10,7 +10,7 @@ import (
 	"github.com/kvrouter/kvrouter/config"
 )
 
-func TestSources(t *testing.T) {
+func TestEachKindOfSourceIsReadAndChecked(t *testing.T) {
 	for text, want := range map[string]config.Pool{
 		"file: /etc/replicas":          {File: "/etc/replicas"},
 		"dns: llama:8000":              {DNS: "llama:8000"},

@@ -19,8 +19,8 @@ type faults struct {
 	err               error
 }
 
-// inject breaks one healthy replica and reloads the gateway, in turns, until ctx ends. Then it mends the fleet.
-// Each broken replica is restarted after faultLasts, so up to three are out at once.
+// inject breaks one healthy replica and reloads the gateway, in turns, until ctx ends. Then it restarts every broken replica.
+// Each broken replica is restarted after faultDuration, so up to three are out at once.
 func (f *faults) inject(ctx context.Context, seed uint64) {
 	kinds := []func(*replica.Replica){(*replica.Replica).Crash, (*replica.Replica).Hang, (*replica.Replica).Fail, (*replica.Replica).Freeze}
 	const beat = faultEvery / 2
@@ -45,7 +45,7 @@ func (f *faults) inject(ctx context.Context, seed uint64) {
 		i := random.IntN(len(healthy))
 		kinds[f.injected%len(kinds)](healthy[i])
 		f.injected++
-		broken[at+faultLasts] = healthy[i]
+		broken[at+faultDuration] = healthy[i]
 		healthy = slices.Delete(healthy, i, i+1)
 	}
 	for _, r := range broken {

@@ -21,12 +21,12 @@ import (
 )
 
 const (
-	replicas    = 8
-	faultEvery  = 2 * time.Second
-	faultLasts  = 5 * time.Second
-	stall       = 3 * time.Second
-	idleLimit   = 6 * time.Second // by then, idle connections are closed
-	settleLimit = 45 * time.Second
+	replicas      = 8
+	faultEvery    = 2 * time.Second
+	faultDuration = 5 * time.Second
+	stall         = 3 * time.Second
+	idleLimit     = 6 * time.Second // by then, idle connections are closed
+	settleLimit   = 45 * time.Second
 )
 
 type plan struct {
@@ -67,12 +67,12 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	defer gateway.Stop()
 	var before rig.Holdings
 	if name == rig.Router {
-		// What router opens at its first request and keeps for good belongs to its start.
+		// What router opens once, at its first request, must not count as a leak.
 		if _, err := newRequest(p.seed, p.requests).try(ctx, rig.NewClient(), gateway.URL, fleet[0]); err != nil {
 			return nil, err
 		}
 		rig.Wait(ctx, time.Now().Add(idleLimit))
-		if before, err = atRest(ctx, gateway); err != nil {
+		if before, err = idleHoldings(ctx, gateway); err != nil {
 			return nil, err
 		}
 	}
@@ -105,7 +105,7 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	if name != rig.Router {
 		return row, nil
 	}
-	err = errors.Join(settle(ctx, gateway, before), noteRecoveries(ctx, gateway), checkMemory(memory))
+	err = errors.Join(awaitRelease(ctx, gateway, before), noteRecoveries(ctx, gateway), checkMemory(memory))
 	if lost := tally.count[failed] + tally.count[corrupted]; lost > 0 {
 		err = errors.Join(err, fmt.Errorf("router lost %d requests; its log ends:\n%s", lost, gateway.Log()))
 	}
@@ -121,8 +121,8 @@ func noteRecoveries(ctx context.Context, gateway *rig.Gateway) error {
 	return err
 }
 
-// atRest returns the most that an idle router holds, since its probes come and go.
-func atRest(ctx context.Context, gateway *rig.Gateway) (most rig.Holdings, _ error) {
+// idleHoldings returns the most that an idle router holds, since its probes come and go.
+func idleHoldings(ctx context.Context, gateway *rig.Gateway) (most rig.Holdings, _ error) {
 	for range 20 {
 		h, err := gateway.Holdings(ctx)
 		if err != nil {
@@ -134,8 +134,8 @@ func atRest(ctx context.Context, gateway *rig.Gateway) (most rig.Holdings, _ err
 	return most, nil
 }
 
-// settle waits until router holds no more than before. Idle connections take some seconds to be closed.
-func settle(ctx context.Context, gateway *rig.Gateway, before rig.Holdings) error {
+// awaitRelease waits until router holds no more than before. Idle connections take some seconds to be closed.
+func awaitRelease(ctx context.Context, gateway *rig.Gateway, before rig.Holdings) error {
 	for start := time.Now(); ; rig.Wait(ctx, time.Now().Add(250*time.Millisecond)) {
 		h, err := gateway.Holdings(ctx)
 		switch {

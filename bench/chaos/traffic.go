@@ -35,8 +35,8 @@ type tally struct {
 	lag      time.Duration // the most that a request was sent late
 }
 
-// send offers the requests at a steady rate, whatever becomes of them. The oracle knows each right answer.
-func (p plan) send(ctx context.Context, url string, oracle *replica.Replica) (t tally) {
+// send offers the requests at a steady rate, whatever becomes of them. The reference replica gives each right answer.
+func (p plan) send(ctx context.Context, url string, reference *replica.Replica) (t tally) {
 	t.count = map[verdict]int{}
 	client := rig.NewClient()
 	defer client.CloseIdleConnections()
@@ -50,7 +50,7 @@ func (p plan) send(ctx context.Context, url string, oracle *replica.Replica) (t 
 		}
 		open.Go(func() {
 			sent := time.Now()
-			verdict, err := newRequest(p.seed, i).try(ctx, client, url, oracle)
+			verdict, err := newRequest(p.seed, i).try(ctx, client, url, reference)
 			mu.Lock()
 			defer mu.Unlock()
 			t.longest, t.lag = max(t.longest, time.Since(sent)), max(t.lag, sent.Sub(due))
@@ -100,7 +100,7 @@ func newRequest(seed uint64, i int) request {
 	return r
 }
 
-func (r request) try(ctx context.Context, client *http.Client, url string, oracle *replica.Replica) (verdict, error) {
+func (r request) try(ctx context.Context, client *http.Client, url string, reference *replica.Replica) (verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	gone := false
@@ -115,7 +115,7 @@ func (r request) try(ctx context.Context, client *http.Client, url string, oracl
 	} else if err != nil {
 		return failed, err
 	}
-	want, err := oracle.Answer(r.body)
+	want, err := reference.Answer(r.body)
 	if err != nil {
 		return failed, err
 	}

@@ -26,7 +26,7 @@ type trial struct {
 	name, title string
 	routers     int
 	valkey      bool
-	upset       func(context.Context, *site) error // begins a third of the way through
+	disturb     func(context.Context, *site) error // begins a third of the way through
 }
 
 func trials() []trial {

@@ -56,8 +56,8 @@ func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, s
 		if !rig.Wait(ctx, due) {
 			break
 		}
-		if i == len(rows)/3 && t.upset != nil {
-			open.Go(func() { err = t.upset(ctx, s) })
+		if i == len(rows)/3 && t.disturb != nil {
+			open.Go(func() { err = t.disturb(ctx, s) })
 		}
 		open.Go(func() { records[i], failures[i] = ask(ctx, client, s.pick(), row, i, due) })
 	}

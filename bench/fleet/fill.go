@@ -18,22 +18,22 @@ const (
 	bodyHead, bodyTail = `{"model":"m","max_tokens":1,"prompt":"`, `"}`
 
 	senders = 16
-	// A shadow holds whole blocks, and leaves room for the answers under way.
+	// The router's index of a replica's prefix cache holds whole blocks, and leaves room for the answers under way.
 	fullShare = 0.99
-	// The heap is at its largest just before a collection, so the traffic goes on through this many with full shadows.
+	// The heap is at its largest just before a collection, so the traffic goes on through this many with full indexes.
 	collections = 2
-	// mostTraffic ends a run whose shadows never fill, as a multiple of the fleet's cache.
+	// mostTraffic ends a run whose indexes never fill, as a multiple of the fleet's cache.
 	mostTraffic = 6
 )
 
-// filled is the state of a router whose shadows are full.
+// filled is the state of a router whose indexes are full.
 type filled struct {
 	requests int64
-	emptiest int // tokens in a shadow
+	smallest int // tokens in an index
 	peak     int // resident bytes
 }
 
-// fill sends unrelated prompts until the router reports every shadow full, and for a while after.
+// fill sends unrelated prompts until the router reports every index full, and for a while after.
 func fill(ctx context.Context, g *rig.Gateway, replicas, promptTokens int) (f filled, err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -49,13 +49,13 @@ func fill(ctx context.Context, g *rig.Gateway, replicas, promptTokens int) (f fi
 			if !rig.Wait(ctx, time.Now().Add(time.Second)) {
 				return ctx.Err()
 			}
-			f.emptiest, err = emptiestShadow(ctx, g, replicas)
+			f.smallest, err = smallestIndex(ctx, g, replicas)
 			if err != nil {
 				return err
 			}
-			if f.emptiest < fullShare*kvTokens {
+			if f.smallest < fullShare*kvTokens {
 				if sent.Load()*int64(promptTokens) > int64(mostTraffic*kvTokens*replicas) {
-					return fmt.Errorf("a shadow has only %d tokens after %d requests", f.emptiest, sent.Load())
+					return fmt.Errorf("an index has only %d tokens after %d requests", f.smallest, sent.Load())
 				}
 				continue
 			}
@@ -101,8 +101,8 @@ func send(ctx context.Context, client *fasthttp.Client, url string, promptTokens
 	return nil
 }
 
-// emptiestShadow counts a replica that is missing as empty.
-func emptiestShadow(ctx context.Context, g *rig.Gateway, want int) (tokens int, err error) {
+// smallestIndex counts a replica that is missing as empty.
+func smallestIndex(ctx context.Context, g *rig.Gateway, want int) (tokens int, err error) {
 	replicas, err := g.Replicas(ctx)
 	if err != nil || len(replicas) != want {
 		return 0, err

@@ -1,4 +1,4 @@
-// Fleet measures what a large fleet costs router: its CPU while idle, and its memory once every shadow of a prefix cache is full.
+// Fleet measures what a large fleet costs router: its CPU while idle, and its memory once its index of every prefix cache is full.
 // It exits with 1 if router takes 15% of a core or 512 MB.
 //
 //	go run ./bench/fleet
@@ -24,8 +24,8 @@ func main() {
 	replicas := rig.Positive("replicas", 256, "size of the fleet")
 	seconds := rig.Positive("seconds", 20, "how long the idle router is measured")
 	long := rig.Positive("long", 32_000, "tokens of a long prompt")
-	// A shadow has at most 4,096 entries. This length reaches that limit and the cache's size together, which takes the most memory.
-	short := rig.Positive("short", 220, "tokens of a short prompt; the shadows do not fill with fewer than the default")
+	// An index has at most 4,096 entries. This length reaches that limit and the cache's size together, which takes the most memory.
+	short := rig.Positive("short", 220, "tokens of a short prompt; the indexes do not fill with fewer than the default")
 	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
 		urls, stop, err := startReplicas(*replicas)
 		if err != nil {
@@ -36,13 +36,13 @@ func main() {
 		defer func() { rig.PrintTable(os.Stdout, table) }()
 		var missed error
 		for _, promptTokens := range []int{*long, *short} {
-			rig.Note("filling %d shadows with prompts of %d tokens", len(urls), promptTokens)
+			rig.Note("filling %d indexes with prompts of %d tokens", len(urls), promptTokens)
 			f, idle, err := measure(ctx, bench, urls, promptTokens, time.Duration(*seconds)*time.Second)
 			if err != nil {
 				return err
 			}
 			table = append(table, []string{
-				strconv.Itoa(promptTokens), strconv.FormatInt(f.requests, 10), strconv.Itoa(f.emptiest),
+				strconv.Itoa(promptTokens), strconv.FormatInt(f.requests, 10), strconv.Itoa(f.smallest),
 				strconv.Itoa(f.peak / 1e6), fmt.Sprintf("%.1f%%", 100*idle),
 			})
 			rig.Note("%v", table[len(table)-1])
@@ -54,9 +54,9 @@ func main() {
 	})
 }
 
-// measure fills a new router's shadows, and then returns the share of a core that it takes without traffic.
+// measure fills a new router's indexes, and then returns the share of a core that it takes without traffic.
 func measure(ctx context.Context, bench *rig.Bench, urls []string, promptTokens int, rest time.Duration) (f filled, idle float64, err error) {
-	// Every policy keeps the same shadows, but the default one would leave some replicas of so idle a fleet unused.
+	// Every policy keeps the same indexes, but the default one would leave some replicas of so idle a fleet unused.
 	g, err := bench.Start(ctx, rig.Router, rig.Settings{Backends: urls, More: "routing: {policy: round-robin}\n"})
 	if err != nil {
 		return f, 0, err

@@ -96,16 +96,16 @@ func (f *fleet) chat(w http.ResponseWriter, r *http.Request) {
 
 // usageFinder looks through a body, without keeping it, for the option that a gateway may add.
 type usageFinder struct {
-	found bool
-	seam  []byte // the end of the last write and the start of the next
+	found    bool
+	boundary []byte // the end of the last write and the start of the next
 }
 
 func (u *usageFinder) Write(p []byte) (int, error) {
 	const key = `"include_usage":true`
-	u.seam = append(u.seam, p[:min(len(p), len(key))]...)
-	u.found = u.found || bytes.Contains(u.seam, []byte(key)) || bytes.Contains(p, []byte(key))
+	u.boundary = append(u.boundary, p[:min(len(p), len(key))]...)
+	u.found = u.found || bytes.Contains(u.boundary, []byte(key)) || bytes.Contains(p, []byte(key))
 	if len(p) > len(key) {
-		u.seam = append(u.seam[:0], p[len(p)-len(key):]...)
+		u.boundary = append(u.boundary[:0], p[len(p)-len(key):]...)
 	}
 	return len(p), nil
 }

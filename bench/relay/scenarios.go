@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	warmUp   = time.Second
-	window   = 2 * time.Second
-	patience = time.Minute // for one run
+	warmUp     = time.Second
+	window     = 2 * time.Second
+	runTimeout = time.Minute // for one run
 )
 
 type scenario struct {
@@ -68,7 +68,7 @@ func (s scenario) measure(ctx context.Context, bench *rig.Bench, name string) ([
 	// One sentence a line, since real prompts have escapes.
 	text := strings.ReplaceAll(workload.Prose{}.Text(workload.Row{Prompt: s.promptBytes / 2}, 0), ". ", ".\n")[:s.promptBytes]
 	t.body = fmt.Appendf(nil, `{"model":%q,"stream":true,"messages":[{"role":"user","content":%q}]}`, model, serial+text)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
 	return s.run(ctx, t)
 }

@@ -74,17 +74,17 @@ pools:
   - {name: gone, backends: [%q]}
   - {name: undiscovered, file: missing.txt}
 `, adminToken, tenantKey, replicaKey, urls[0][1], urls[1][1], urls[2][1], urls[3][1],
-		ailing(t, "vllm:kv_cache_usage_perc 0.97\n", func() bool { return true }),
-		ailing(t, "", func() bool { return true }),
-		ailing(t, "vllm:kv_cache_usage_perc 0\n", func() bool { return probes.Add(1)%5 < 3 }),
-		ailing(t, "", func() bool { return false })))
+		unhealthy(t, "vllm:kv_cache_usage_perc 0.97\n", func() bool { return true }),
+		unhealthy(t, "", func() bool { return true }),
+		unhealthy(t, "vllm:kv_cache_usage_perc 0\n", func() bool { return probes.Add(1)%5 < 3 }),
+		unhealthy(t, "", func() bool { return false })))
 	s.gateway = start(t, []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + s.otlpGRPC, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_METRIC_EXPORT_INTERVAL=500", "OTEL_BSP_SCHEDULE_DELAY=200"},
 		s.router, "serve", "--config", s.settings, "--listen", s.clients, "--admin-listen", s.admin, "--log-format", "json", "--log-requests")
 	awaitPage(t, "http://"+s.admin+"/readyz")
 }
 
-// ailing is a replica of a model that nobody asks for. It gives an alert its cause.
-func ailing(t *testing.T, metrics string, alive func() bool) string {
+// unhealthy is a replica of a model that nobody asks for. It makes an alert fire.
+func unhealthy(t *testing.T, metrics string, alive func() bool) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.URL.Path == "/metrics":

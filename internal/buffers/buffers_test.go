@@ -19,7 +19,7 @@ func TestClassesFitAndWasteLittle(t *testing.T) {
 	}
 }
 
-func TestBudget(t *testing.T) {
+func TestLoansStayWithinTheBudget(t *testing.T) {
 	var budget Budget
 	budget.SetLimit(4096)
 	first, second := budget.New(), budget.New()

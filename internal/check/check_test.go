@@ -20,7 +20,7 @@ func page(path string, status int, body string) vllm.Config {
 	}}}
 }
 
-func TestFindings(t *testing.T) {
+func TestEachFaultGivesItsFinding(t *testing.T) {
 	const (
 		plain    = `pools: [{name: p, backends: ["http://r:8000"]}]`
 		noDetail = `{"choices":[],"usage":{"prompt_tokens":200,"completion_tokens":1,"prompt_tokens_details":null}}`

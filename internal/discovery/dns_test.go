@@ -49,7 +49,7 @@ func serveDNS(t *testing.T, zone map[string][]dnsmessage.ResourceBody) Dialer {
 	}
 }
 
-func TestRecords(t *testing.T) {
+func TestRecordsBecomeEndpoints(t *testing.T) {
 	a := func(last byte) dnsmessage.ResourceBody { return &dnsmessage.AResource{A: [4]byte{192, 0, 2, last}} }
 	aaaa := &dnsmessage.AAAAResource{AAAA: netip.MustParseAddr("2001:db8::1").As16()}
 	srv := func(target string, port uint16) dnsmessage.ResourceBody {

@@ -30,7 +30,7 @@ func pod(uid, ip, conditions string) string {
 	return fmt.Sprintf(`{"addresses":[%q],"conditions":{%s},"targetRef":{"uid":%q}}`, ip, conditions, uid)
 }
 
-func TestSlices(t *testing.T) {
+func TestSlicesBecomeEndpoints(t *testing.T) {
 	const twoPorts = `{"name":"metrics","port":9000},{"name":"api","port":8000}`
 	x := pod("x", "192.0.2.1", "")
 	for name, c := range map[string]struct {

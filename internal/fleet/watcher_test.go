@@ -106,7 +106,7 @@ func TestFirstLookIsImmediateAndComplete(t *testing.T) {
 	})
 }
 
-func TestProbeResults(t *testing.T) {
+func TestEachAnswerToAProbeGivesItsHealth(t *testing.T) {
 	health := func(route http.HandlerFunc) func(*watch) {
 		return func(w *watch) { w.replica.Update(func(c *replicatest.Config) { c.Routes = routes{"/health": route} }) }
 	}
@@ -161,7 +161,7 @@ func TestRestartIsReportedOnce(t *testing.T) {
 	}
 }
 
-func TestGuardedListing(t *testing.T) {
+func TestAListOfModelsThatNeedsAKeyIsReported(t *testing.T) {
 	for key, want := range map[string]fleet.Listing{"": fleet.Locked, "wrong": fleet.KeyRefused} {
 		watching(t, replicatest.Config{APIKey: "right"}, key, func(t *testing.T, w *watch) {
 			if r := w.after(time.Minute); r.Health != fleet.Alive || r.Listing != want || w.logged("api_key") != 1 {

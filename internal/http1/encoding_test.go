@@ -10,7 +10,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/buffers"
 )
 
-func TestDecompress(t *testing.T) {
+func TestBodiesAreDecompressedWithinTheLimit(t *testing.T) {
 	plain := bytes.Repeat([]byte("prompt "), 30_000)
 	for encoding, packed := range map[string][]byte{
 		"GZip":    fasthttp.AppendGzipBytes(nil, plain),

@@ -193,3 +193,11 @@ func BenchmarkParse(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkParseOneKilobyte(b *testing.B) {
+	body := []byte(`{"model":"m","stream":true,"messages":[{"role":"user","content":"` + strings.Repeat(`It is done.\n`, 77) + `"}]}`)
+	b.ReportAllocs()
+	for b.Loop() {
+		_, _ = Parse(body, Chat)
+	}
+}

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestGuess(t *testing.T) {
+func TestMistypedWordsAreGuessed(t *testing.T) {
 	choices := []string{"aliases", "cost", "max_concurrency", "max-context", "watch"}
 	for word, want := range map[string]string{
 		"cots":                   "cost",

@@ -26,7 +26,7 @@ func TestEveryWayToSaveGivesTheSameText(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
+func TestUnreadableFilesAreRefused(t *testing.T) {
 	for file, want := range map[string]string{"PAR1": "Parquet", zipped(strings.Repeat(" ", 1<<20+1)): "over 1 MiB", zipped("text")[:14]: "cut short"} {
 		if _, err := ReadAll(strings.NewReader(file), 1); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -22,7 +22,7 @@ func TestOnlyAWholeStreamPasses(t *testing.T) {
 	}
 }
 
-func TestPercentile(t *testing.T) {
+func TestPercentilesAreInterpolated(t *testing.T) {
 	if median, top := Percentile([]float64{4, 1, 2, 3}, 0.5), Percentile([]float64{4, 1}, 1); median != 2.5 || top != 4 {
 		t.Errorf("median %v, top %v", median, top)
 	}
