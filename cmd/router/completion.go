@@ -10,6 +10,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/calibrate"
 	"github.com/kvrouter/kvrouter/internal/sim"
+	"github.com/kvrouter/kvrouter/internal/sim/replica"
 	"github.com/kvrouter/kvrouter/internal/workload"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -53,6 +54,7 @@ func flagValues(cmd *cobra.Command, flag *pflag.Flag) (names []string, path bool
 		"replay --backend":   {"openai", "openai-chat"},
 		"plan --dataset":     append(workload.Names(), "mooncake", "azure"),
 		"plan --profile":     sim.ModelNames(),
+		"sim --vllm-version": replica.Versions(),
 		"sim --profile":      sim.ModelNames(),
 		"calibrate --preset": {calibrate.PresetName},
 		"report --format":    {"table", "csv", "markdown", "html"},

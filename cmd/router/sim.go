@@ -37,7 +37,7 @@ func simCommand() *cobra.Command {
 		Long: `Serve simulated vLLM replicas, which need no GPU, and print each one's URL and precision.
 
 With --control, POST /replicas/N/ACTION there injects a fault into replica N, counted from 0.
-The actions are crash, fail, hang, freeze, slow?factor=4, heal and restart.`,
+The actions are crash, fail, hang, pause, sleep, freeze, slow?factor=4, heal and restart.`,
 		Example: `  router sim --bf16 4 --fp8 4 --profile gpt-oss-20b
   router sim --control 127.0.0.1:8099 --restart-after 10s
   curl -X POST 127.0.0.1:8099/replicas/0/crash`,
@@ -61,6 +61,7 @@ The actions are crash, fail, hang, freeze, slow?factor=4, heal and restart.`,
 	f.profile.register(flags)
 	flags.BoolVar(&f.printProfile, "print-profile", false, "print the profile as a file to edit, and exit")
 	flags.StringVar(&f.name, "model", "", "model name to serve (default: the profile's)")
+	flags.StringVar(&f.Version, "vllm-version", replica.Versions()[0], "whose errors and metrics to give: "+strings.Join(replica.Versions(), " or "))
 	flags.IntVar(&f.maxModelLen, "max-model-len", 0, "context limit in tokens (default: the profile's)")
 	flags.Float64Var(&f.Speed, "speed", 1, "run this many times faster than the profile")
 	flags.IntVar(&f.TokensPerChunk, "tokens-per-chunk", 1, "tokens in each streamed chunk after the first")
@@ -98,7 +99,7 @@ func (f *simFlags) resolve() (err error) {
 		p.MaxModelLen = cmp.Or(f.maxModelLen, p.MaxModelLen)
 		p.NoPrefixCache = p.NoPrefixCache || f.noPrefixCache
 	}
-	return f.Model.Validate()
+	return cmp.Or(replica.CheckVersion(f.Version), f.Model.Validate())
 }
 
 func (f *simFlags) serve(ctx context.Context, out, notes io.Writer) error {

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -29,7 +30,7 @@ func withReplica(t *testing.T, options Options, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		var network replicatest.Network
 		profile := sim.Profile{Step: 10, Prefill: 1, KVTokens: 4000, MaxModelLen: 2000}
-		options.Model = sim.Model{Name: "m", BF16: profile, FP8: profile}
+		options.Model = cmp.Or(options.Model, sim.Model{Name: "m", BF16: profile, FP8: profile})
 		options.Listen = func(address string) (net.Listener, error) { return network.Listen(address), nil }
 		replica, err := Start("127.0.0.1:1", options)
 		if err != nil {

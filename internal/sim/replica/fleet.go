@@ -87,6 +87,10 @@ func (f Fleet) act(w http.ResponseWriter, req *http.Request) {
 		r.Fail()
 	case "hang":
 		r.Hang()
+	case "pause":
+		r.Pause()
+	case "sleep":
+		r.Sleep()
 	case "freeze":
 		r.Freeze()
 	case "heal":
@@ -104,7 +108,7 @@ func (f Fleet) act(w http.ResponseWriter, req *http.Request) {
 			return
 		}
 	default:
-		http.Error(w, "the actions are crash, fail, hang, freeze, slow, heal and restart", http.StatusNotFound)
+		http.Error(w, "the actions are crash, fail, hang, pause, sleep, freeze, slow, heal and restart", http.StatusNotFound)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")

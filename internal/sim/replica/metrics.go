@@ -36,6 +36,15 @@ func newMetrics(p *process) *metrics {
 	gauge("num_requests_running", "Requests in the batch.", func(s sim.Stats) float64 { return float64(s.Running) })
 	gauge("num_requests_waiting", "Requests in the queue.", func(s sim.Stats) float64 { return float64(s.Waiting) })
 	gauge("kv_cache_usage_perc", "Share of the KV cache that live requests hold, 0 to 1.", func(s sim.Stats) float64 { return s.KVUsage })
+	for state, asleep := range map[string]bool{"awake": false, "weights_offloaded": true} {
+		options := prometheus.GaugeOpts{Name: "engine_sleep_state", Help: "1 for the state that the engine is in.", ConstLabels: prometheus.Labels{"sleep_state": state}}
+		vllm.NewGaugeFunc(options, func() float64 {
+			if (p.status().State == Asleep) == asleep {
+				return 1
+			}
+			return 0
+		})
+	}
 	total := func(name, help string, read func(sim.Stats) int) {
 		vllm.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read(p.status().Stats)) })
 	}
@@ -79,9 +88,14 @@ func newMetrics(p *process) *metrics {
 
 // describe adds the series that never change.
 func describe(page promauto.Factory, p *process) {
-	dtype, caching := "auto", "True"
+	const tokensPerGiB = 8192 // of Llama-3.1-8B in BF16, since a profile does not give a token's size
+	dtype, caching, offloaded := "auto", "True", "None"
+	hostGiB := float64(p.profile.HostTokens) / tokensPerGiB
 	if p.options.FP8 {
-		dtype = "fp8"
+		dtype, hostGiB = "fp8", hostGiB/2
+	}
+	if hostGiB > 0 {
+		offloaded = strconv.FormatFloat(hostGiB, 'f', -1, 64)
 	}
 	if p.profile.NoPrefixCache {
 		caching = "False"
@@ -89,9 +103,9 @@ func describe(page promauto.Factory, p *process) {
 	page.NewGauge(prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "Settings of the KV cache.", ConstLabels: prometheus.Labels{
 		"engine": "0", "block_size": strconv.Itoa(blockSize), "cache_dtype": dtype, "enable_prefix_caching": caching,
 		"kv_cache_size_tokens": strconv.Itoa(p.profile.KVTokens), "num_gpu_blocks": strconv.Itoa(p.profile.KVTokens / blockSize),
-		"gpu_memory_utilization": "0.9", "prefix_caching_hash_algo": "sha256", "sliding_window": "None",
+		"gpu_memory_utilization": "0.9", "prefix_caching_hash_algo": "sha256", "sliding_window": "None", "kv_offloading_size": offloaded,
 	}}).Set(1)
-	if p.profile.HostTokens > 0 {
+	if p.profile.HostTokens > 0 && p.options.release().hostInTokens {
 		page.NewGauge(prometheus.GaugeOpts{Name: "vllm:kv_offload_config_info", Help: "Settings of the host cache.", ConstLabels: prometheus.Labels{
 			"engine": "0", "cpu_kv_cache_size_tokens": strconv.Itoa(p.profile.HostTokens),
 		}}).Set(1)

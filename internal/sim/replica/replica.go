@@ -15,6 +15,7 @@ import (
 type Options struct {
 	Model          sim.Model // its name is the one served
 	FP8            bool
+	Version        string  // of vLLM: one of Versions, or empty for the first
 	Speed          float64 // how many times faster than the profile; 0 means 1
 	TokensPerChunk int     // after the first chunk, which has one token; 0 means 1
 	APIKey         string  // demanded under /v1
@@ -43,6 +44,8 @@ type State string
 const (
 	Up      State = "up"
 	Hung    State = "hung"    // answers probes and accepts requests, but generates nothing
+	Paused  State = "paused"  // like Hung, but from vLLM 0.35 on it refuses new requests with a 503
+	Asleep  State = "asleep"  // like Hung, and says so in vllm:engine_sleep_state
 	Frozen  State = "frozen"  // accepts connections and answers nothing
 	Failed  State = "failed"  // the engine is dead, and the server says so
 	Crashed State = "crashed" // the port is closed
@@ -70,6 +73,9 @@ func Start(address string, options Options) (*Replica, error) {
 	options.TokensPerChunk = max(1, options.TokensPerChunk)
 	if options.Listen == nil {
 		options.Listen = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+	}
+	if err := CheckVersion(options.Version); err != nil {
+		return nil, err
 	}
 	if err := options.profile().Validate(); err != nil {
 		return nil, fmt.Errorf("profile at speed %v: %w", options.Speed, err)
@@ -130,13 +136,19 @@ func (r *Replica) Fail() {
 // Hang stops the engine until Heal. Probes still pass.
 func (r *Replica) Hang() { r.current().enter(Hung) }
 
+// Pause stops the engine until Heal, as vLLM's /pause does.
+func (r *Replica) Pause() { r.current().enter(Paused) }
+
+// Sleep stops the engine until Heal, as vLLM's /sleep does.
+func (r *Replica) Sleep() { r.current().enter(Asleep) }
+
 // Freeze stops the whole server until Heal, as SIGSTOP does.
 func (r *Replica) Freeze() { r.current().enter(Frozen) }
 
 // Slow multiplies the time of every step by factor, which must be above 0, until Heal.
 func (r *Replica) Slow(factor float64) { r.current().slow(factor) }
 
-// Heal undoes Hang, Freeze and Slow; requests go on where they were. A dead replica needs Restart.
+// Heal undoes Hang, Pause, Sleep, Freeze and Slow; requests go on where they were. A dead replica needs Restart.
 func (r *Replica) Heal() {
 	p := r.current()
 	p.slow(1)

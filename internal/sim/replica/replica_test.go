@@ -143,6 +143,8 @@ func TestFaultsMidStream(t *testing.T) {
 		{fault: (*Replica).Crash, tokens: 3, last: 32 * ms, broken: true},
 		{fault: (*Replica).Fail, health: 503, tokens: 3, last: 32 * ms, failure: true},
 		{fault: (*Replica).Hang, health: 200, tokens: 6, last: 1062 * ms},
+		{fault: (*Replica).Pause, health: 200, tokens: 6, last: 1062 * ms},
+		{fault: (*Replica).Sleep, health: 200, tokens: 6, last: 1062 * ms},
 		{fault: (*Replica).Freeze, tokens: 6, last: 1062 * ms},
 		{fault: func(r *Replica) { r.Slow(3) }, health: 200, tokens: 6, last: 102 * ms},
 	} {

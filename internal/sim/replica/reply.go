@@ -86,7 +86,7 @@ func (r *reply) whole(w http.ResponseWriter) {
 			`"logprobs":null,"finish_reason":%q,"stop_reason":%s,"token_ids":%s}],"prompt_token_ids":%s`
 	}
 	writeJSON(w, http.StatusOK, "%s"+choice+`,"service_tier":null,"system_fingerprint":%q%s}`, r.head("chat.completion"),
-		r.answer.text, r.answer.finish, r.stopReason(), r.ids(r.answer.ids), r.ids(r.prompt), fingerprint, r.usage(nil, tokens, true))
+		r.answer.text, r.answer.finish, r.stopReason(), r.ids(r.answer.ids), r.ids(r.prompt), r.options.fingerprint(), r.usage(nil, tokens, true))
 }
 
 // stream sends the answer as await releases its tokens. Chunks that are due together share a write.
@@ -148,7 +148,7 @@ func (r *reply) chunk(b []byte, from, to int) []byte {
 	b = append(append(b, `,"token_ids":`...), r.ids(r.answer.ids[from:to])...)
 	b = r.continuousUsage(append(b, "}]"...), to)
 	if last && !r.includesUsage() {
-		b = append(b, `,"system_fingerprint":"`+fingerprint+`"`...)
+		b = append(b, `,"system_fingerprint":"`+r.options.fingerprint()+`"`...)
 	}
 	return append(b, "}\n\n"...)
 }
@@ -156,7 +156,7 @@ func (r *reply) chunk(b []byte, from, to int) []byte {
 func (r *reply) ending(b, head []byte) []byte {
 	if r.includesUsage() {
 		b = r.usage(append(append(b, head...), ']'), len(r.answer.ids), true)
-		b = append(b, `,"system_fingerprint":"`+fingerprint+`"}`+"\n\n"...)
+		b = append(b, `,"system_fingerprint":"`+r.options.fingerprint()+`"}`+"\n\n"...)
 	}
 	return append(b, done...)
 }

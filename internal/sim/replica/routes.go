@@ -11,12 +11,6 @@ import (
 	"strings"
 )
 
-const (
-	version     = "0.32.0"
-	fingerprint = "vllm-" + version + "-simulated"
-	deadMessage = "EngineCore encountered an issue. See stack trace (above) for the root cause."
-)
-
 func (p *process) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/chat/completions", func(w http.ResponseWriter, r *http.Request) { p.generate(w, r, true) })
@@ -25,13 +19,20 @@ func (p *process) routes() http.Handler {
 	mux.HandleFunc("GET /v1/models", p.models)
 	mux.Handle("GET /metrics", p.metrics.handler)
 	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
-		writeJSON(w, http.StatusOK, `{"version":%q}`, version)
+		writeJSON(w, http.StatusOK, `{"version":"%s.0"}`, p.options.release().version)
 	})
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		if p.status().State == Failed {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
+	if p.options.release().generateProbe {
+		mux.HandleFunc("GET /health_generate", func(w http.ResponseWriter, _ *http.Request) {
+			if p.status().State != Up {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+		})
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusNotFound, `{"detail":"Not Found"}`)
 	})
@@ -100,8 +101,13 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	} else {
 		out.id = "cmpl-" + out.id
 	}
-	if p.status().State == Failed {
-		writeError(w, http.StatusInternalServerError, "InternalServerError", deadMessage)
+	release := p.options.release()
+	switch state := p.status().State; {
+	case state == Failed:
+		writeError(w, http.StatusInternalServerError, "InternalServerError", release.deadMessage)
+		return
+	case state == Paused && release.pausedMessage != "":
+		writeError(w, http.StatusServiceUnavailable, "ServiceUnavailableError", release.pausedMessage)
 		return
 	}
 	if err := p.submit(out.generation); err != nil {
@@ -122,9 +128,9 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	case !errors.Is(err, errEngineDead):
 		panic(http.ErrAbortHandler) // Returning would end the reply as if it were whole.
 	case bool(req.Stream):
-		_, _ = fmt.Fprintf(w, `data: {"error": {"message": %q, "type": "InternalServerError", "param": null, "code": 500}}`+"\n\n"+done, deadMessage)
+		_, _ = fmt.Fprintf(w, `data: {"error": {"message": %q, "type": "InternalServerError", "param": null, "code": 500}}`+"\n\n"+done, release.deadMessage)
 	default:
-		writeError(w, http.StatusInternalServerError, "InternalServerError", deadMessage)
+		writeError(w, http.StatusInternalServerError, "InternalServerError", release.deadMessage)
 	}
 }
 
