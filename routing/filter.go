@@ -40,7 +40,7 @@ func (t *Ticket) allows(h listing) bool { return h.replica.state == Healthy && t
 func (t *Ticket) suits(h listing) bool {
 	q := &t.request
 	return (q.Pin == "" || q.Pin == h.replica.Precision) && (q.LongerThan == 0 || h.maxLen > q.LongerThan) &&
-		(len(q.Only) == 0 || slices.Contains(q.Only, h.replica.ID))
+		(len(q.Only) == 0 || slices.Contains(q.Only, h.replica.ID)) && (len(q.Pools) == 0 || slices.Contains(q.Pools, h.replica.Pool))
 }
 
 // eligible returns the replicas that may serve t, busy or not. They are valid until the next call.
@@ -67,6 +67,9 @@ func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
 		offers = narrow(fitting(offers, t.contextLikely()), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
 	}
 	offers = fitting(offers, t.contextNeeded())
+	if len(q.PreferPools) > 0 && now < q.PreferUntil {
+		offers = narrow(offers, func(o *offer) bool { return slices.Contains(q.PreferPools, o.replica.Pool) })
+	}
 	if q.Prefer != "" {
 		offers = narrow(offers, func(o *offer) bool { return o.replica.Precision == q.Prefer })
 	}

@@ -28,6 +28,8 @@ type Options struct {
 	FP8MinTokens int    // prompts from this length on prefer FP8; 0 follows what is measured
 	NoSpill      bool   // the length preference yields only when its pool cannot serve the request
 
+	CompareWithCost bool // under another policy, each Placement also says what the cost policy would have chosen
+
 	TTFT, TPOT time.Duration // objectives; 5 s and 50 ms if zero
 
 	NoQueue            bool  // only retries may wait

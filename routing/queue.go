@@ -156,7 +156,7 @@ func (q *queue) add(now time.Duration, t *Ticket, o *Options) bool {
 // makeRoom refuses the tickets that must give way for t to fit. If even that would not make room, it refuses none.
 func (q *queue) makeRoom(now time.Duration, t *Ticket, o *Options) bool {
 	size := int64(t.request.BodyBytes)
-	if o.NoQueue || size > o.QueueBytes {
+	if o.NoQueue || t.request.NoWait || size > o.QueueBytes {
 		return false
 	}
 	tickets, bytes := q.len()+1-o.QueueRequests, q.bytes+size-o.QueueBytes

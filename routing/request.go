@@ -42,6 +42,11 @@ type Request struct {
 	Avoid      []string  // replicas to use only if no other is eligible
 	Prefer     Precision // used if a replica of this precision is eligible
 	LongerThan int       // if set, only replicas known to have a larger context limit
+
+	Pools       []string      // if any, the only pools that may serve it
+	PreferPools []string      // used if one of their replicas is eligible
+	PreferUntil time.Duration // the instant at which a request that still waits stops preferring them
+	NoWait      bool          // it gets ErrQueueFull in place of a wait
 }
 
 // Placement says where a request goes, and why.
@@ -57,6 +62,7 @@ type Placement struct {
 	PredictedTTFT              time.Duration
 
 	Candidates []Candidate // the cheapest few, the chosen one first
+	ByCost     Alternative // zero unless Options.CompareWithCost applies
 }
 
 // Candidate is a replica that was considered. Under the cost policy, Cost is the sum of the terms, all in seconds.

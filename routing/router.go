@@ -28,6 +28,7 @@ type Router struct {
 
 	// Scratch space of one decision.
 	offers []offer
+	priced []offer
 	ranked [maxCandidates]*offer
 }
 
@@ -96,6 +97,7 @@ func (r *Router) try(now time.Duration, t *Ticket) error {
 	r.matchPrefixes(t, offers)
 	if r.score != nil {
 		r.score(r, t, offers)
+		t.placement.ByCost = r.compareWithCost(now, t, offers)
 		r.place(now, t, r.cheapest(offers))
 	} else if ranked := r.rankByCost(now, t, offers); chooseOpen(t, ranked) {
 		r.place(now, t, ranked)
@@ -120,7 +122,7 @@ func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
 func (o *offer) placement(now time.Duration, t *Ticket) Placement {
 	p := o.replica
 	return Placement{
-		Replica: p.ID, Pool: p.Pool, Precision: p.Precision, MaxLen: o.maxLen,
+		Replica: p.ID, Pool: p.Pool, Precision: p.Precision, MaxLen: o.maxLen, ByCost: t.placement.ByCost,
 		PromptTokens: int(t.prompt), CachedTokens: int(o.cached), CachedBlocks: o.match.blocks, PredictedTTFT: duration(o.ttft(now)),
 	}
 }
