@@ -65,6 +65,7 @@ type Pool struct {
 	Precision Precision // empty: read from each replica
 	APIKey    Secret
 	TLS       PoolTLS
+	KVEvents  KVEvents
 
 	// Its replicas come from exactly one of these.
 	Backends   []string // scheme://host[:port] and nothing more

@@ -79,6 +79,7 @@ func (d *decoder) pool(p *Pool) reader {
 		"name":      scalar(d, &p.Name, parseText),
 		"precision": scalar(d, &p.Precision, parseWord[Precision]),
 		"api_key":   d.secret(&p.APIKey),
+		"kv_events": scalar(d, &p.KVEvents, parseKVEvents),
 		"tls": d.section(fields{
 			"ca_file":     d.path(&p.TLS.CAFile),
 			"cert_file":   d.path(&p.TLS.CertFile),

@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -36,20 +37,22 @@ func schemaKeys(path string) (keys []string) {
 }
 
 func TestTheFixtureAndTheDocsHaveEveryKey(t *testing.T) {
-	fixture, page := read(t, "testdata/full.yaml"), read(t, "../docs/configuration.md")
-	keys := schemaKeys("")
+	page, keys := read(t, "../docs/configuration.md"), schemaKeys("")
 	if len(keys) < 50 {
 		t.Fatalf("only these keys were found: %v", keys)
 	}
-	var document any
-	if err := yaml.Unmarshal([]byte(fixture), &document); err != nil {
-		t.Fatal(err)
-	}
 	used := map[string]bool{}
-	noteKeys(used, "", document)
+	samples, _ := filepath.Glob("testdata/*.yaml")
+	for _, path := range samples {
+		var document any
+		if err := yaml.Unmarshal([]byte(read(t, path)), &document); err != nil {
+			t.Fatal(err)
+		}
+		noteKeys(used, "", document)
+	}
 	for _, key := range keys {
 		if !used["."+key] {
-			t.Errorf("testdata/full.yaml lacks %s", key)
+			t.Errorf("no sample in testdata has %s", key)
 		}
 		if !strings.Contains(page, "| `"+key+"`") && !strings.Contains(page, ", `"+key+"`") {
 			t.Errorf("docs/configuration.md has no row for %s", key)

@@ -52,7 +52,7 @@ func (p *replica) noteAnswer(t *Ticket, answer float64, computed bool) {
 
 // trimIndex makes room in the index for what the replica holds besides.
 func (p *replica) trimIndex() {
-	p.cache.gpu.trim(p.capacity()*math.Exp(p.cache.hits.size) - p.private - p.foreign.context)
+	p.cache.gpu.trim(p.events.margin(p.cache.gpu)*p.capacity()*math.Exp(p.cache.hits.size) - p.private - p.foreign.context)
 }
 
 // hitRecord compares the hits that an index promised with those that its replica reported.

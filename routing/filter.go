@@ -27,6 +27,8 @@ type offer struct {
 	tie    uint64  // the lowest wins among equal costs
 	alone  float64 // seconds that the request would take on this replica if it were cold and idle
 	busy   bool    // the replica could not start the request now
+
+	counted Signal // match.tokens as the engine counts them, if its events say
 }
 
 // ttft predicts the seconds from now to the first token.
@@ -168,6 +170,9 @@ func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
 		o.tie = rendezvous(key, p)
 		if !p.NoPrefixCache {
 			o.match = p.cache.gpu.match(t)
+		}
+		if p.events.ever {
+			o.confirm(t)
 		}
 		prompt := t.prompt
 		if o.maxLen > 0 {

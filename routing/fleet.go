@@ -60,6 +60,8 @@ type replica struct {
 	pool     *pool
 	slowdown speedRatio // against its pool
 	curve    curve      // what is expected of it now
+
+	events followed
 }
 
 // Upsert adds a replica, which starts Down, or updates its description.

@@ -84,7 +84,7 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	own := t.work
 	if record.Exact && record.PromptTokens > 0 {
 		prompt := float64(record.PromptTokens)
-		cached := float64(t.placement.CachedTokens) * prompt / t.prompt
+		cached := float64(t.placement.CachedTokens) * prompt / float64(max(t.placement.PromptTokens, 1))
 		if record.CachedKnown {
 			cached = float64(record.CachedTokens)
 			p.cache.hits.reply(t.promised*prompt/t.prompt, cached)

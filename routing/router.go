@@ -130,6 +130,7 @@ func (o *offer) placement(now time.Duration, t *Ticket) Placement {
 // reserve puts t's load on the offer's replica.
 func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	r.placements++
+	t.placement.useEngineCount(o)
 	o.replica.lastPlacement = r.placements
 	t.model.fairness.placed += t.size()
 	o.replica.open(now, t, o)
@@ -150,6 +151,7 @@ func (r *Router) Finish(now time.Duration, t *Ticket, record timing.Record) {
 	case queued:
 		r.queue.remove(t)
 	case prefilling, decoding:
+		t.replica.events.noteEnd(t, &record)
 		computed := record.Outcome == timing.OK || t.made > 0
 		t.replica.close(now, t, computed)
 		t.replica.noteAnswer(t, max(t.made, float64(record.OutputTokens))/t.sequences, computed)

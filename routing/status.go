@@ -14,6 +14,8 @@ type ReplicaStatus struct {
 	ShadowTokens int           // what its prefix cache should hold
 	Backlog      time.Duration // predicted wait for a new prompt
 	Slowdown     float64       // against its pool; 1 if it is alike
+
+	CacheError Signal // recent mean of |expected − reported cached tokens|, as a share of the prompt
 }
 
 // Status describes the replicas, in the order in which they were added.
@@ -24,6 +26,7 @@ func (r *Router) Status(now time.Duration) []ReplicaStatus {
 		all[i] = ReplicaStatus{
 			ID: p.ID, State: p.state, InFlight: len(p.tickets),
 			ShadowTokens: int(p.cache.gpu.tokens), Backlog: duration(p.backlog(now)), Slowdown: p.slowdown.factor(),
+			CacheError: Signal{p.events.err.value, p.events.err.weight > 0},
 		}
 	}
 	return all

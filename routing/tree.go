@@ -25,6 +25,7 @@ type prefixTree struct {
 
 // run is a stretch of blocks from which no prompt branches.
 type run struct {
+	witness    *witness // nil without KV events
 	hashes     []uint64
 	tokens     float64
 	answer     float64 // tokens generated after a prompt that ended here, which the replica has cached too
@@ -37,6 +38,7 @@ type run struct {
 
 // match is what a tree holds of one prompt.
 type match struct {
+	last    *run // in which it ends
 	blocks  int
 	tokens  float64 // with the earlier answer, if the prompt follows one up
 	popular float64 // of those, the tokens of a popular prefix
@@ -79,6 +81,7 @@ func (s *prefixTree) match(t *Ticket) match {
 		}
 		common := n.common(blocks[m.blocks:])
 		m.blocks, m.fork, answer = m.blocks+common, n.children > 1 || common < len(n.hashes), 0
+		m.last = n
 		if s.popular(n) {
 			popular = m.blocks
 		}

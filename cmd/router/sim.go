@@ -37,7 +37,7 @@ func simCommand() *cobra.Command {
 		Long: `Serve simulated vLLM replicas, which need no GPU, and print each one's URL and precision.
 
 With --control, POST /replicas/N/ACTION there injects a fault into replica N, counted from 0.
-The actions are crash, fail, hang, pause, sleep, freeze, slow?factor=4, heal and restart.`,
+The actions are crash, fail, hang, pause, sleep, freeze, slow?factor=4, drop-events, heal and restart.`,
 		Example: `  router sim --bf16 4 --fp8 4 --profile gpt-oss-20b
   router sim --control 127.0.0.1:8099 --restart-after 10s
   curl -X POST 127.0.0.1:8099/replicas/0/crash`,
@@ -67,6 +67,7 @@ The actions are crash, fail, hang, pause, sleep, freeze, slow?factor=4, heal and
 	flags.IntVar(&f.TokensPerChunk, "tokens-per-chunk", 1, "tokens in each streamed chunk after the first")
 	flags.BoolVar(&f.noPrefixCache, "no-prefix-cache", false, "switch prefix caching off")
 	flags.BoolVar(&f.NoCachedTokens, "no-cached-tokens", false, "leave cached_tokens out of usage")
+	flags.BoolVar(&f.KVEvents, "kv-events", false, "publish KV events, on ports that /kv_event_sources lists")
 	flags.StringVar(&f.APIKey, "api-key", "", "key to demand under /v1")
 	flags.StringVar(&f.control, "control", "", "`address` of the routes that inject faults")
 	flags.StringVar(&f.CrashOnPrompt, "crash-on-prompt", "", "a prompt with this `text` kills the engine")

@@ -54,6 +54,9 @@ func replicaView(p *dispatch.ReplicaState) status.Replica {
 		inFlight, v.ShadowTokens = inFlight+engine.InFlight, v.ShadowTokens+engine.ShadowTokens
 		backlog, slowdown = max(backlog, status.Millis(engine.Backlog)), max(slowdown, engine.Slowdown)
 	}
+	if v.CacheIndex = cacheIndexView(p); p.Cache.Followed {
+		v.ShadowTokens = p.Cache.GPUTokens
+	}
 	v.Elsewhere = max(inFlight-v.InFlight, 0)
 	if p.State == routing.Healthy {
 		v.Backlog, v.Slowdown = &backlog, &slowdown
@@ -107,7 +110,10 @@ func (a *Admin) Snapshot() metrics.Snapshot {
 		s.Cluster = &metrics.Cluster{Sharing: c.Sharing, Peers: c.Peers}
 	}
 	for _, v := range replicas {
-		s.Replicas = append(s.Replicas, metrics.Replica{ID: v.ID, Pool: v.Pool, State: string(v.State), InFlight: v.InFlight, KVUsage: v.KVUsage, Waiting: v.Waiting})
+		s.Replicas = append(s.Replicas, metrics.Replica{
+			ID: v.ID, Pool: v.Pool, State: string(v.State), InFlight: v.InFlight, KVUsage: v.KVUsage, Waiting: v.Waiting,
+			CacheSource: v.CacheIndex.Source, CacheError: v.CacheIndex.Error,
+		})
 	}
 	for _, source := range a.Roster.Sources() {
 		s.Sources = append(s.Sources, metrics.Source{Pool: source.Name, OK: source.Err == nil})

@@ -54,6 +54,7 @@ func TestEachFaultGivesItsFinding(t *testing.T) {
 		"read-only":          {replica: page(vllm.CompletionPath, 500, ""), settings: plain, readOnly: true},
 		"an alias to no one": {settings: plain + "\naliases: {a: llama, b: mistral}", want: "problem alias_unserved"},
 		"a pin to no one":    {settings: plain + "\ntenants: [{name: t, keys: [canary], precision: fp8}]", want: "problem pin_unserved"},
+		"no publisher":       {replica: page("/kv_event_sources", 200, `{"0":{"endpoint":"tcp://*:5557"}}`), settings: plain, want: "advice kv_events_unreachable"},
 		"a mixed pool":       {settings: `pools: [{name: p, backends: ["http://r:8000", "http://fp8:8000"]}]`, want: "advice mixed_pool"},
 	} {
 		t.Run(name, func(t *testing.T) {

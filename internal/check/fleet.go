@@ -42,5 +42,6 @@ func checkFleet(cfg config.Config, replicas []Replica) []Finding {
 			f.add(Advice, "mixed_pool", "The pool %q has both BF16 and FP8 replicas, so its figures blend the two. Split it.", pool.Name)
 		}
 	}
+	f.judgePublishers(replicas)
 	return f
 }

@@ -22,6 +22,7 @@ type Replica struct {
 	Models      []string         `json:"models"`
 	MaxModelLen *int             `json:"max_model_len"`
 	KVTokens    *int             `json:"kv_tokens"`
+	Publishers  []string         `json:"kv_event_publishers,omitempty"` // those that answered
 	Findings    []Finding        `json:"findings"`
 
 	pool     config.Pool
@@ -46,7 +47,8 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 		return
 	}
 	reach := fleet.Options{Dial: r.endpoint.Pin(options.Dial), TLS: secure, Timeout: options.Timeout, Logger: quiet}
-	seen := fleet.Look(ctx, fleet.Target{URL: r.endpoint.Origin().String(), APIKey: string(r.pool.APIKey)}, reach)
+	target := fleet.Target{URL: r.endpoint.Origin().String(), APIKey: string(r.pool.APIKey)}
+	seen := fleet.Look(ctx, target, reach)
 	if seen.Health != fleet.Alive {
 		f.add(Problem, "unreachable", "It does not answer: %v.", seen.Err)
 		return
@@ -60,6 +62,8 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	f.judgeListing(seen)
 	f.judgeMetrics(seen)
 	f.judgeCache(seen.Cache, r.pool.Precision)
+	pages := fleet.PagesOf(ctx, target, reach)
+	f.checkEvents(ctx, r, pages, seen.Cache.Engines, options)
 	if len(seen.Models) == 0 {
 		return
 	}
@@ -134,6 +138,9 @@ func (r *Replica) summary() string {
 	}
 	if r.MaxModelLen != nil {
 		facts = append(facts, fmt.Sprintf("context %d", *r.MaxModelLen))
+	}
+	if len(r.Publishers) > 0 {
+		facts = append(facts, "KV events")
 	}
 	if len(r.Models) > 0 {
 		facts = append(facts, "serves "+r.Models[0])

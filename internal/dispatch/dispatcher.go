@@ -164,6 +164,7 @@ func (d *Dispatcher) assign(now time.Duration, l *Lease) bool {
 	placement.Replica = p.ID
 	l.Replica, l.Placement, l.Model = p, placement, p.modelName(l.need.Model)
 	l.placed, l.rank = now, p.rankOf(engine)
+	l.tag = p.tagFor(l.need.Blocks, l.rank)
 	l.clusterTicket = d.cluster.Placed(engine, l.ticket)
 	p.addLease(l)
 	return true

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/kvevents"
 	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
@@ -29,7 +30,8 @@ type Lease struct {
 	Model     string // as the replica lists it
 
 	need   Need
-	rank   int // of the engine, or noRank
+	rank   int    // of the engine, or noRank
+	tag    string // for the engine's KV events; empty if they are not followed
 	call   http1.Call
 	sent   time.Duration
 	unlink func() bool // stops the context from aborting the call
@@ -57,8 +59,14 @@ func (l *Lease) AppendHeaders(head, clientKey []byte) []byte {
 	if l.rank != noRank {
 		head = http1.AppendHeader(head, RankHeader, strconv.Itoa(l.rank))
 	}
+	if l.tag != "" { // It comes before any session id of the client's, and vLLM reads the first.
+		head = http1.AppendHeader(head, kvevents.TagHeader, l.tag)
+	}
 	return head
 }
+
+// Tagged reports whether the engine's KV events are followed, so that the request carries a tag.
+func (l *Lease) Tagged() bool { return l.tag != "" }
 
 // Do sends a request, given as the pieces of its wire form, and feeds the reply to r.
 // The watchdog ends a call that is silent for too long with ErrFirstToken, ErrStall or ErrLost.

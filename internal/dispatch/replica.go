@@ -30,6 +30,7 @@ type Replica struct {
 	report   fleet.Report
 	engines  []string // its ids in routing
 	leases   []*Lease
+	events   *subscription // nil until it has answered, and with kv_events off
 
 	tracker health.Tracker
 	verdict health.Verdict

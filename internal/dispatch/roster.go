@@ -159,11 +159,14 @@ func (r *Roster) watch(ctx context.Context, p *Replica, pool config.Pool, secure
 	options := fleet.Options{Dial: p.dial, TLS: secure, Logger: r.logger.With("replica", p.ID, "url", p.url)}
 	watcher := fleet.Watch(ctx, target, options, func(report fleet.Report) {
 		if ctx.Err() == nil {
-			r.dispatcher.update(func(now time.Duration) { r.dispatcher.replicas.observe(now, p, report) })
+			r.dispatcher.update(func(now time.Duration) {
+				r.dispatcher.replicas.observe(now, p, report)
+				r.dispatcher.followEvents(now, p, report.Restarted)
+			})
 		}
 		signal()
 	})
-	p.link.Store(&link{key: pool.APIKey, tlsFiles: pool.TLS, tls: secure, watcher: watcher, stop: stop})
+	p.link.Store(&link{key: pool.APIKey, tlsFiles: pool.TLS, tls: secure, watcher: watcher, watching: ctx, stop: stop})
 	return looked
 }
 

@@ -15,6 +15,7 @@ type ReplicaState struct {
 	Reason        string // why it is down or under suspicion
 	Leases        int
 	Report        fleet.Report
+	Cache         CacheState
 	Engines       []routing.ReplicaStatus // what routing believes of each
 }
 
@@ -32,7 +33,7 @@ func (d *Dispatcher) Replicas() (states []ReplicaState) {
 		}
 		s := ReplicaState{
 			ID: p.ID, URL: p.url, Pool: p.poolName(), Precision: p.precision(), State: p.state, Reason: p.reason,
-			Leases: len(p.leases), Report: p.report,
+			Leases: len(p.leases), Report: p.report, Cache: p.events.state(),
 		}
 		if !p.listed {
 			s.State, s.Reason = routing.Draining, "it is no longer listed"

@@ -21,6 +21,7 @@ type transport struct {
 	origin         *url.URL
 	host, address  string
 	dial           discovery.Dialer
+	dialAny        discovery.Dialer // reaches its other ports too
 	conns          http1.Pool
 	connectTimeout atomic.Int64
 	link           atomic.Pointer[link]
@@ -32,6 +33,7 @@ type link struct {
 	tlsFiles config.PoolTLS
 	tls      *tls.Config
 	watcher  *fleet.Watcher
+	watching context.Context
 	stop     context.CancelFunc
 }
 
@@ -41,7 +43,7 @@ func (k *link) hasCredentials(pool config.Pool, secure *tls.Config) bool {
 
 func (t *transport) open(e discovery.Endpoint, dial discovery.Dialer, hangups *http1.Hangups) {
 	t.url, t.origin, t.address, t.dial = e.URL, e.Origin(), e.Address(), e.Pin(dial)
-	t.host = t.origin.Host
+	t.host, t.dialAny = t.origin.Host, dial
 	t.conns.Hangups, t.conns.Dial = hangups, t.connect
 }
 

@@ -34,6 +34,7 @@ const (
 	chatTemplateArguments Field = "chat_template_kwargs"
 	reasoningEffort       Field = "reasoning_effort"
 	addSpecialTokens      Field = "add_special_tokens"
+	sessionID             Field = "session_id"
 	kvTransfer            Field = "kv_transfer_params"
 	ecTransfer            Field = "ec_transfer_params"
 )
@@ -81,7 +82,7 @@ var knownFields = func() map[string]knownField {
 	add(stateful, "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
 		"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",
 		"return_prompt_text", "truncate_prompt_tokens", "prompt_embeds")
-	add(basic, Model, Messages, PromptText, input, Stream, streamOptions, CacheSalt, PreviousResponse, RequestID,
+	add(basic, Model, Messages, PromptText, input, Stream, streamOptions, CacheSalt, PreviousResponse, RequestID, sessionID,
 		MaxTokens, maxCompletionTokens, maxOutputTokens, minTokens, stop, includeStop, continueFinalMessage, addGenerationPrompt,
 		chatTemplate, chatTemplateArguments, reasoningEffort, addSpecialTokens)
 	add(basic, leadingText...)

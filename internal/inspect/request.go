@@ -137,7 +137,7 @@ func checkEngineArguments(arguments []byte) error {
 
 func (r *Request) noteSetting(key, value []byte) {
 	switch string(key) {
-	case "seed", "temperature", "top_p", "top_k", "user", "metadata", "session_id": // a client may vary these as it retries
+	case "seed", "temperature", "top_p", "top_k", "user", "metadata": // a client may vary these as it retries
 	default:
 		r.settings += mix(xxh3.Hash(key), xxh3.Hash(value))
 	}

@@ -31,6 +31,9 @@ type Replica struct {
 	InFlight int
 	KVUsage  *float64
 	Waiting  *float64
+
+	CacheSource string
+	CacheError  *float64
 }
 
 // Pool is one pool's part of a Snapshot. It may have no replica.
@@ -48,20 +51,22 @@ type Source struct {
 
 func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 	var (
-		state     = b.gauge("router.replica.state", "1 for the state that a replica is in, 0 for the others.")
-		inFlight  = b.gauge("router.replica.in_flight", "The router's requests on a replica.")
-		kvUsage   = b.gauge("router.replica.kv_usage", "The share of its KV cache that a replica reports in use.")
-		waiting   = b.gauge("router.replica.waiting", "Requests that a replica reports as waiting.")
-		healthy   = b.gauge("router.pool.healthy_replicas", "A pool's replicas that take requests.")
-		demand    = b.gauge("router.pool.demand", "Requests on a pool or waiting for it.")
-		sourceOK  = b.gauge("router.discovery.ok", "0 while a pool's source of replicas fails, else 1.")
-		queued    = b.gauge("router.queue.length", "Requests waiting in the router.")
-		fp8From   = b.gauge("router.fp8_min_tokens", "The length from which requests prefer FP8.")
-		ttftError = b.gauge("router.ttft_prediction_error", "The cost model's recent relative error.")
-		contained = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
-		sharing   = b.gauge("router.cluster.sharing", "1 while the gateway shares through Valkey, 0 while it is on its own.")
-		peers     = b.gauge("router.cluster.peers", "The other gateways that it hears.")
-		reloadOK  = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
+		state      = b.gauge("router.replica.state", "1 for the state that a replica is in, 0 for the others.")
+		inFlight   = b.gauge("router.replica.in_flight", "The router's requests on a replica.")
+		kvUsage    = b.gauge("router.replica.kv_usage", "The share of its KV cache that a replica reports in use.")
+		waiting    = b.gauge("router.replica.waiting", "Requests that a replica reports as waiting.")
+		source     = b.gauge("router.replica.cache_source", "1 for the source of what the router knows of a replica's cache.")
+		cacheError = b.gauge("router.replica.cache_error", "How far expected cache hits were from reported ones, as a share of the prompt.")
+		healthy    = b.gauge("router.pool.healthy_replicas", "A pool's replicas that take requests.")
+		demand     = b.gauge("router.pool.demand", "Requests on a pool or waiting for it.")
+		sourceOK   = b.gauge("router.discovery.ok", "0 while a pool's source of replicas fails, else 1.")
+		queued     = b.gauge("router.queue.length", "Requests waiting in the router.")
+		fp8From    = b.gauge("router.fp8_min_tokens", "The length from which requests prefer FP8.")
+		ttftError  = b.gauge("router.ttft_prediction_error", "The cost model's recent relative error.")
+		contained  = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
+		sharing    = b.gauge("router.cluster.sharing", "1 while the gateway shares through Valkey, 0 while it is on its own.")
+		peers      = b.gauge("router.cluster.peers", "The other gateways that it hears.")
+		reloadOK   = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
 	)
 	b.collect(func(o metric.Observer) {
 		ifKnown := func(gauge metric.Float64Observable, value *float64, options ...metric.ObserveOption) {
@@ -79,6 +84,8 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(inFlight, float64(r.InFlight), labels)
 			ifKnown(kvUsage, r.KVUsage, labels)
 			ifKnown(waiting, r.Waiting, labels)
+			ifKnown(cacheError, r.CacheError, labels)
+			o.ObserveFloat64(source, 1, metric.WithAttributes(id, pool, attribute.String("source", r.CacheSource)))
 		}
 		for _, p := range s.Pools {
 			labels := metric.WithAttributes(attribute.String("pool", p.Name))

@@ -78,6 +78,9 @@ type call struct {
 // send makes a call on a lease, and feeds the reply to the receiver.
 func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error {
 	const usualPieces, usualHead = 8, 192
+	if lease.Tagged() {
+		c.edits = append(j.body.KeepEventsTrue(), c.edits...)
+	}
 	pieces := j.body.Splice(make([][]byte, 1, usualPieces), append(slices.Clip(j.edits), c.edits...))
 	size := 0
 	for _, piece := range pieces {

@@ -10,6 +10,8 @@ type cache struct {
 	index  map[uint64]slot
 	blocks []block // blocks[0] closes the ring of idle blocks: its next is the oldest
 	unused []slot
+
+	evicted func(id uint64) // nil unless the engine is watched
 }
 
 type slot int32
@@ -48,6 +50,9 @@ func (c *cache) take(tokens int) {
 		c.unlink(oldest)
 		delete(c.index, c.blocks[oldest].id)
 		c.unused = append(c.unused, oldest)
+		if c.evicted != nil {
+			c.evicted(c.blocks[oldest].id)
+		}
 	}
 }
 

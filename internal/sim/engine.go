@@ -74,6 +74,7 @@ type Engine struct {
 	events    []Event
 	taken     int // events that the caller has seen
 	stats     Stats
+	watcher   Watcher // may be nil
 }
 
 // NewEngine returns an idle engine with an empty cache. The profile must be valid.

@@ -12,6 +12,7 @@ type hostCache struct {
 	perToken float64       // milliseconds to restore one
 	linkFree time.Duration // restores take turns on the link to the GPU
 	slots    []slot
+	stored   func(id uint64) // nil unless the engine is watched
 }
 
 // match counts the leading ids that the host holds.
@@ -30,6 +31,9 @@ func (h *hostCache) store(ids []uint64, blockSize int) {
 	for _, id := range ids[known:] {
 		h.blocks.take(blockSize)
 		h.slots = append(h.slots, h.blocks.share(id, blockSize))
+		if h.stored != nil {
+			h.stored(id)
+		}
 	}
 	for _, s := range slices.Backward(h.slots) {
 		h.blocks.unpin(s)

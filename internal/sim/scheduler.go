@@ -156,6 +156,9 @@ func (e *Engine) share(r *Request, position int) {
 	for _, id := range r.Blocks[len(r.shared):min(len(r.Blocks), position/r.BlockSize)] {
 		r.shared = append(r.shared, e.cache.share(id, r.BlockSize))
 	}
+	if e.watcher != nil {
+		e.watcher.Stored(r, len(r.shared))
+	}
 }
 
 func (e *Engine) preemptNewest() {

@@ -70,7 +70,16 @@ type Replica struct {
 	Backlog  *float64 `json:"backlog_ms"` // the wait that a new prompt would have
 	Slowdown *float64 `json:"slowdown"`   // relative to its pool; 1 if it is as fast
 
-	ShadowTokens int `json:"shadow_tokens"` // that routing believes to be in its prefix cache
+	ShadowTokens int        `json:"shadow_tokens"` // that routing believes to be in its prefix cache
+	CacheIndex   CacheIndex `json:"cache_index"`
+}
+
+// CacheIndex says how the gateway knows what a replica has cached, and how well.
+type CacheIndex struct {
+	Source  string   `json:"source"`            // estimate, events, or untagged_events if the engine has repeated no tag
+	Error   *float64 `json:"error"`             // recent mean of |expected − reported cached tokens|, over the prompt's tokens
+	Losses  int      `json:"losses"`            // times that events were missed and could not be replayed
+	Problem string   `json:"problem,omitempty"` // why its events are not followed
 }
 
 // Routing is the reply of /api/routing.

@@ -37,9 +37,9 @@ func (s *Status) Text() string {
 		t.row(p.Name, cmp.Or(string(p.Precision), unknown), fmt.Sprintf("%d/%d", p.Healthy, p.Replicas), strconv.Itoa(p.InFlight), fmt.Sprintf("%.1f", m.Rate),
 			percent(m.Met), latency(m.TTFT50), latency(m.TTFT95), latency(m.TPOT50), latency(m.TPOT95), latency(m.MeanQueue), percent(m.Cached))
 	}
-	t.section("REPLICA", "POOL", "STATE", "IN FLIGHT", "WAITING", "KV USED", "BACKLOG", "URL", "NOTE")
+	t.section("REPLICA", "POOL", "STATE", "IN FLIGHT", "WAITING", "KV USED", "BACKLOG", "CACHE INDEX", "URL", "NOTE")
 	for _, r := range s.Replicas {
-		t.row(r.ID, r.Pool, string(r.State), strconv.Itoa(r.InFlight), number(r.Waiting), percent(r.KVUsage), latency(r.Backlog), r.URL, r.note())
+		t.row(r.ID, r.Pool, string(r.State), strconv.Itoa(r.InFlight), number(r.Waiting), percent(r.KVUsage), latency(r.Backlog), r.CacheIndex.String(), r.URL, r.note())
 	}
 	return t.String()
 }
@@ -49,6 +49,15 @@ func (r *Routing) preference() string {
 		return "FP8 only for overflow"
 	}
 	return fmt.Sprintf("FP8 from %d tokens", *r.FP8MinTokens)
+}
+
+// String gives the source, with the error if that is known.
+func (c CacheIndex) String() string {
+	source := strings.ReplaceAll(cmp.Or(c.Source, unknown), "_", " ")
+	if c.Error == nil {
+		return source
+	}
+	return source + " ±" + percent(c.Error)
 }
 
 func (r *Replica) note() string {

@@ -93,6 +93,8 @@ func (f Fleet) act(w http.ResponseWriter, req *http.Request) {
 		r.Sleep()
 	case "freeze":
 		r.Freeze()
+	case "drop-events":
+		r.DropEvents(droppedBatches)
 	case "heal":
 		r.Heal()
 	case "slow":
@@ -108,7 +110,7 @@ func (f Fleet) act(w http.ResponseWriter, req *http.Request) {
 			return
 		}
 	default:
-		http.Error(w, "the actions are crash, fail, hang, pause, sleep, freeze, slow, heal and restart", http.StatusNotFound)
+		http.Error(w, "the actions are crash, fail, hang, pause, sleep, freeze, slow, drop-events, heal and restart", http.StatusNotFound)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")

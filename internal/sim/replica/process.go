@@ -35,6 +35,7 @@ type process struct {
 	timer       *time.Timer
 	requests    int
 	generations map[int]*generation
+	events      *announcer // nil without KVEvents
 }
 
 // generation is a request inside the engine.
@@ -43,24 +44,29 @@ type generation struct {
 	streamed          bool
 	fatal, fatalOnHit bool
 	wake              chan struct{}
+	source            // of its blocks, for KV events
 
 	// Guarded by the process's lock.
 	tokens               int
 	arrival, first, last time.Duration
 }
 
-func startProcess(listener net.Listener, options Options, poisoned func(*process)) *process {
+func startProcess(listener net.Listener, options Options, poisoned func(*process)) (*process, error) {
 	now := time.Now()
 	p := &process{
 		options: options, profile: options.profile(), started: now, listener: listener, poisoned: poisoned,
 		state: Up, changed: make(chan struct{}), origin: now, generations: map[int]*generation{},
 	}
 	p.engine = sim.NewEngine(p.profile)
+	if err := p.startEvents(); err != nil {
+		listener.Close()
+		return nil, err
+	}
 	p.metrics = newMetrics(p)
 	p.timer = time.AfterFunc(time.Hour, p.step)
 	p.server = &http.Server{Handler: p.routes(), IdleTimeout: keepAlive, ReadHeaderTimeout: time.Minute}
 	go func() { _ = p.server.Serve(listener) }() // It ends when the listener is closed.
-	return p
+	return p, nil
 }
 
 func (p *process) now() time.Duration {
@@ -87,6 +93,7 @@ func (p *process) enter(state State) (wasAlive bool) {
 	if state == Crashed {
 		_ = p.listener.Close() // The server may not have taken it over yet.
 		_ = p.server.Close()
+		p.events.close()
 	}
 	return wasAlive
 }
@@ -129,10 +136,11 @@ func (p *process) submit(g *generation) error {
 	p.requests++
 	g.ID, g.arrival, g.wake = p.requests, p.now(), make(chan struct{}, 1)
 	p.publish(g.arrival)
+	p.generations[g.ID] = g
 	if err := p.engine.Submit(g.arrival, &g.Request); err != nil {
+		delete(p.generations, g.ID)
 		return err
 	}
-	p.generations[g.ID] = g
 	p.setTimer()
 	return nil
 }
@@ -141,10 +149,10 @@ func (p *process) abort(g *generation) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.generations[g.ID] == g {
-		delete(p.generations, g.ID)
 		now := p.now()
 		p.publish(now)
 		p.engine.Abort(now, &g.Request)
+		delete(p.generations, g.ID)
 		p.setTimer()
 	}
 }
@@ -172,7 +180,9 @@ func (p *process) await(ctx context.Context, g *generation, want int) (int, erro
 	}
 }
 
+// setTimer follows every call of the engine, and so also sends the KV events that the call has caused.
 func (p *process) setTimer() {
+	p.events.flush()
 	if next, busy := p.engine.NextStep(); busy && p.state == Up {
 		p.timer.Reset(next - p.now())
 	} else {
@@ -213,6 +223,7 @@ func (p *process) publish(now time.Duration) {
 		}
 		p.metrics.progress(g, tokens, last)
 		g.tokens, g.last = tokens, last
+		p.events.announce(g, (g.Prompt+tokens-1)/blockSize)
 		if tokens == g.Output {
 			delete(p.generations, id)
 		} else if !g.streamed {

@@ -19,6 +19,7 @@ type Options struct {
 	Speed          float64 // how many times faster than the profile; 0 means 1
 	TokensPerChunk int     // after the first chunk, which has one token; 0 means 1
 	APIKey         string  // demanded under /v1
+	KVEvents       bool    // publish the caches' blocks, on two more ports
 	NoCachedTokens bool    // leave cached_tokens out of usage, as vLLM does by default
 
 	CrashOnPrompt string        // a prompt with this text fails the engine
@@ -87,7 +88,9 @@ func Start(address string, options Options) (*Replica, error) {
 	r := &Replica{options: options, address: listener.Addr().String()}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.process = startProcess(listener, options, r.poisoned)
+	if r.process, err = startProcess(listener, options, r.poisoned); err != nil {
+		return nil, err
+	}
 	return r, nil
 }
 
@@ -217,8 +220,12 @@ func (r *Replica) restart() error {
 	}
 	r.stop()
 	listener, err := r.options.Listen(r.address)
+	if err != nil {
+		return err
+	}
+	p, err := startProcess(listener, r.options, r.poisoned)
 	if err == nil {
-		r.process = startProcess(listener, r.options, r.poisoned)
+		r.process = p
 	}
 	return err
 }

@@ -42,6 +42,7 @@ func prepare(req *request, chat bool, options *Options) (*reply, error) {
 		request: req, options: options, chat: chat, prompt: ids, maxTokens: most, answer: a,
 		generation: &generation{
 			Request:    sim.Request{Prompt: len(ids), Output: len(a.ids), Blocks: blockIDs(req.CacheSalt, ids, a.ids), BlockSize: blockSize},
+			source:     source{prompt: ids, answer: a.ids},
 			streamed:   bool(req.Stream),
 			fatal:      req.mentions(options.CrashOnPrompt),
 			fatalOnHit: req.mentions(options.CrashOnHit),

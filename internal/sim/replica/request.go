@@ -27,6 +27,7 @@ type request struct {
 	AddGenerationPrompt  *boolean `json:"add_generation_prompt"`
 	ContinueFinalMessage boolean  `json:"continue_final_message"`
 	CacheSalt            string   `json:"cache_salt"`
+	SessionID            string   `json:"session_id"`
 
 	MaxTokens           *integer `json:"max_tokens"`
 	MaxCompletionTokens *integer `json:"max_completion_tokens"`

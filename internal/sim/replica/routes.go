@@ -16,6 +16,7 @@ func (p *process) routes() http.Handler {
 	mux.HandleFunc("POST /v1/chat/completions", func(w http.ResponseWriter, r *http.Request) { p.generate(w, r, true) })
 	mux.HandleFunc("POST /v1/completions", func(w http.ResponseWriter, r *http.Request) { p.generate(w, r, false) })
 	mux.HandleFunc("POST /tokenize", p.tokenize)
+	mux.HandleFunc("GET /kv_event_sources", p.eventSources)
 	mux.HandleFunc("GET /v1/models", p.models)
 	mux.Handle("GET /metrics", p.metrics.handler)
 	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
@@ -110,6 +111,7 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 		writeError(w, http.StatusServiceUnavailable, "ServiceUnavailableError", release.pausedMessage)
 		return
 	}
+	out.generation.session = cmp.Or(req.SessionID, r.Header.Get("X-Session-Id"))
 	if err := p.submit(out.generation); err != nil {
 		badRequest(w, err)
 		return

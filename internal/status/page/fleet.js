@@ -41,6 +41,11 @@ function identity(replica) {
   ];
 }
 
+function cacheIndex({ cache_index: { source, error, problem } }) {
+  return el("span", { class: problem ? "warn" : null, title: problem ?? "How the gateway knows this cache, and how far off it has been" },
+    source.replace("_", " "), error != null && ` ±${percent(error)}`);
+}
+
 const replicaColumns = [
   ["Replica", identity, "wrap"],
   ["State", ({ state }) => badge(state, { healthy: "good", down: "bad", draining: "warn" }[state])],
@@ -48,6 +53,7 @@ const replicaColumns = [
   ["In flight", replica => count(replica.in_flight), "n"],
   ["Waiting", replica => count(replica.waiting), "n extra"],
   ["Backlog", replica => latency(replica.backlog_ms), "n extra"],
+  ["Cache index", cacheIndex, "extra"],
 ];
 
 function poolCard(pool, { replicas, objectives }) {
