@@ -11,7 +11,6 @@ import (
 	"github.com/kvrouter/kvrouter/internal/calibrate"
 	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
-	"github.com/kvrouter/kvrouter/internal/workload"
 	"github.com/kvrouter/kvrouter/routing"
 )
 
@@ -52,7 +51,7 @@ func flagValues(cmd *cobra.Command, flag *pflag.Flag) (names []string, path bool
 		"serve --log-level":  {"debug", "info", "warn", "error"},
 		"replay --dataset":   strings.Split(dataNames(), ", "),
 		"replay --backend":   {"openai", "openai-chat"},
-		"plan --dataset":     append(workload.Names(), "mooncake", "azure"),
+		"plan --dataset":     strings.Split(dataNames(), ", "),
 		"plan --profile":     sim.ModelNames(),
 		"sim --vllm-version": replica.Versions(),
 		"sim --profile":      sim.ModelNames(),

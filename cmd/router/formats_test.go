@@ -81,6 +81,18 @@ func TestACaptureOfVersion1Opens(t *testing.T) {
 	}
 }
 
+func TestACaptureOfVersion2Opens(t *testing.T) {
+	rows, skipped, err := dataset.ReadTrace("testdata/v2/capture.jsonl", 0)
+	var got []string
+	for _, r := range rows {
+		got = append(got, fmt.Sprintln(r.Arrival, r.Duration, r.Model, r.Batch, r.Prompt, r.Output, len(r.Blocks)))
+	}
+	// The third row was refused, and the fourth is its retry.
+	if want := "0s 900ms large false 256 40 2\n100ms 50ms small true 128 7 1\n200ms 0s large false 384 40 3\n"; strings.Join(got, "") != want || skipped != 1 {
+		t.Errorf("got %q, %d skipped, %v", got, skipped, err)
+	}
+}
+
 func TestANewerVersionIsRefused(t *testing.T) {
 	version := regexp.MustCompile(`("version"|"kvrouter_capture"): ?1\b`)
 	for file, command := range map[string]string{
@@ -88,13 +100,13 @@ func TestANewerVersionIsRefused(t *testing.T) {
 		"profile.json": "plan --profile", "capture.jsonl": "plan --dataset",
 	} {
 		newer, code := filepath.Join(t.TempDir(), file), exitFailed
-		if err := os.WriteFile(newer, version.ReplaceAll(contents(t, version1+file), []byte("$1:2")), 0o600); err != nil {
+		if err := os.WriteFile(newer, version.ReplaceAll(contents(t, version1+file), []byte("$1:9")), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		if command != "report" {
 			code = exitUsage
 		}
-		expectRun(t, command+" "+newer, code, "2, and this program reads version 1")
+		expectRun(t, command+" "+newer, code, "9, and this program reads version")
 	}
 }
 

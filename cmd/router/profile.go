@@ -2,6 +2,9 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -35,4 +38,77 @@ func (f *profileFlags) load() (sim.Model, error) {
 	}
 	model.FP8 = model.FP8.SlowerPrefill(f.fp8Prefill)
 	return model, err
+}
+
+// modelProfiles choose a profile for each model that data names.
+type modelProfiles struct {
+	profileFlags
+	pairs []string // MODEL=PROFILE
+
+	general sim.Model // of --profile
+	given   bool      // The user chose it.
+	byModel map[string]sim.Model
+	builtIn []sim.Model
+}
+
+func (p *modelProfiles) register(flags *pflag.FlagSet) {
+	p.profileFlags.register(flags)
+	flags.StringArrayVar(&p.pairs, "model-profile", nil, "`MODEL=PROFILE` for one of the models in the data; repeatable")
+}
+
+func (p *modelProfiles) paths() []string {
+	paths := []string{p.name}
+	for _, pair := range p.pairs {
+		_, path, _ := strings.Cut(pair, "=")
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+// resolve loads the profiles.
+func (p *modelProfiles) resolve(given bool) (err error) {
+	if p.general, err = p.load(); err != nil {
+		return err
+	}
+	p.given, p.byModel = given, map[string]sim.Model{}
+	other := p.profileFlags
+	for _, other.name = range sim.ModelNames() {
+		model, _ := other.load() // Only the name differs from the load above, and it is built in.
+		p.builtIn = append(p.builtIn, model)
+	}
+	for _, pair := range p.pairs {
+		model, name, _ := strings.Cut(pair, "=")
+		if _, twice := p.byModel[model]; twice || name == "" {
+			return fmt.Errorf("--model-profile %q: want MODEL=PROFILE, once for each model", pair)
+		}
+		other.name = name
+		if p.byModel[model], err = other.load(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *modelProfiles) checkUsed(models []string) error {
+	for _, model := range slices.Sorted(maps.Keys(p.byModel)) {
+		if !slices.Contains(models, model) {
+			return fmt.Errorf("--model-profile: no row names the model %q", model)
+		}
+	}
+	return nil
+}
+
+// of returns the profile for a model, or for a list of models that share a fleet. It is assumed if nothing says that it fits.
+func (p *modelProfiles) of(models string) (profile sim.Model, assumed bool) {
+	for _, model := range append(strings.Split(models, ","), models) {
+		if profile, ok := p.byModel[model]; ok {
+			return profile, false
+		}
+	}
+	for _, profile := range p.builtIn {
+		if !p.given && strings.Contains(strings.ToLower(models), profile.Name) {
+			return profile, false
+		}
+	}
+	return p.general, !p.given && models != ""
 }

@@ -26,6 +26,7 @@ you ask, latency counts from when a request was due, and no flag or row is ignor
 		Example: `  router replay --url localhost:8080 --dataset mt-bench --turns 2 --max-concurrency 8
   router replay --url localhost:8080 --dataset chat --request-rate 2,4,8 --duration 1m
   router replay --url localhost:8080 --dataset trace.jsonl.gz --speed 2 --result-json run.json
+  router replay --url localhost:8080 --agents 60,120 --duration 10m
   router replay --url localhost:8000 --dataset random --goodput ttft:500 tpot:50 --find-rate`,
 	}
 	f := newReplayFlags(command)
@@ -60,19 +61,20 @@ func (p *replayPlan) run(ctx context.Context, output resultOutput) error {
 	if err := checkOutputs([]string{p.resultPath(output, nil)}, p.data.path); err != nil {
 		return usageError(err)
 	}
-	file, err := p.openData(ctx)
+	data, err := p.open(ctx, p.data)
 	if err != nil {
 		return err
 	}
-	if file != nil {
-		defer file.Close()
+	defer data.close()
+	if err := p.adapt(data.Source); err != nil {
+		return usageError(err)
 	}
 	client, err := replay.Connect(ctx, p.server)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	source, err := p.source(file, client.MaxModelLen)
+	source, err := p.source(data, client.MaxModelLen)
 	if err != nil {
 		return usageError(err)
 	}

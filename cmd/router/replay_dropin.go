@@ -22,7 +22,7 @@ func explainUnsupported(err error) error {
 		"name one adapter with --model":                     {"lora-"},
 		"router report --html draws saved runs":             {"plot-", "timeline-"},
 		"send request fields with --extra-body":             {"use-beam-search", "logprobs"},
-		"save the data as JSON Lines, and give it to --dataset": {
+		"download the data as Parquet or JSON Lines, and give it to --dataset": {
 			"hf-", "no-stream", "blazedit-", "bfcl-", "speed-bench-", "spec-bench-category", "timed-trace-label-",
 		},
 		"replay sends text to completion routes, and nothing else": {

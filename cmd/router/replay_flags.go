@@ -7,11 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"net/http"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,28 +17,25 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kvrouter/kvrouter/internal/dataset"
+	"github.com/kvrouter/kvrouter/internal/agents"
 	"github.com/kvrouter/kvrouter/internal/replay"
 )
 
 // replayFlags holds replay's command line.
 type replayFlags struct {
-	*pflag.FlagSet
+	dataFlags
 	lists wordLists
 
 	server                   replay.Server
 	host, backend            string
 	port, wait               int
 	model, servedModel       string
-	dataset, dataName        string
-	dataPath, dataDir        string
 	options                  replay.Options
-	spread                   dataset.Spread
 	extraBody, templateArgs  string
 	rates, speeds            []float64
-	concurrencies            []int
+	concurrencies, agents    []int
 	burstiness, attainment   float64
-	duration                 time.Duration
+	duration, maxPause       time.Duration
 	selfTimed, notTimed      bool
 	findRate, quiet          bool
 	metrics                  []string
@@ -55,7 +50,7 @@ func samplingFlags() []string {
 }
 
 func newReplayFlags(command *cobra.Command) *replayFlags {
-	f := &replayFlags{FlagSet: command.Flags()}
+	f := &replayFlags{dataFlags: dataFlags{FlagSet: command.Flags()}}
 	f.SortFlags = false
 	f.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name = strings.ReplaceAll(name, "_", "-"); name == "base-url" {
@@ -79,7 +74,10 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 	f.BoolVar(&f.server.TLS.InsecureSkipVerify, "insecure", false, "accept any TLS certificate")
 	f.IntVar(&f.wait, "ready-check-timeout-sec", 0, "wait this long for the server to start")
 
-	f.addDataFlags()
+	f.register(f.FlagSet, "random")
+	f.BoolVar(&o.NoRepeat, "no-oversample", false, "stop at the end of the data, rather than repeat it")
+	f.Bool("disable-shuffle", true, "send rows in the file's order, as replay always does")
+	f.BoolVar(&o.RawPrompts, "skip-chat-template", false, "send prompts as they are, as text completions")
 
 	f.Float64SliceVar(&f.rates, "request-rate", nil, "requests a second, or inf; a `list` sweeps")
 	f.Float64Var(&f.burstiness, "burstiness", 1, "of --request-rate: 1 is Poisson, less is burstier, inf is even")
@@ -88,6 +86,8 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 	f.BoolVar(&f.selfTimed, "self-timed", false, "keep the data's own timing (default for trace files)")
 	f.BoolVar(&f.notTimed, "no-self-timed", false, "send a trace as fast as the other limits allow")
 	f.DurationVar(&f.duration, "duration", 0, "let no request fall due after this long; without --num-prompts, data repeats until then")
+	f.IntSliceVar(&f.agents, "agents", nil, "run a closed loop of this many agents, for 20m or --duration; a `list` sweeps")
+	f.DurationVar(&f.maxPause, "max-pause", agents.DefaultMaxPause, "cut an agent's longer pauses to this")
 	f.IntVar(&o.Warmups, "num-warmups", 0, "requests to send first, and not measure")
 	f.BoolVar(&o.WarmCache, "warm-cache", false, "send no cache_salt, so that earlier traffic can hit")
 	f.DurationVar(&o.Timeout, "request-timeout", time.Hour, "fail a request that takes longer")
@@ -114,84 +114,26 @@ func newReplayFlags(command *cobra.Command) *replayFlags {
 	f.StringSliceVar(&f.metrics, "percentile-metrics", []string{"ttft", "tpot", "itl"}, "the latencies to print; e2el is the fourth")
 	f.Float64SliceVar(&o.Percentiles, "metric-percentiles", nil, "a `list` of percentiles to print and save (default 99)")
 	f.BoolVar(&f.quiet, "disable-tqdm", false, "show no progress bar")
+	refuseRepeats(f.FlagSet, "header", "goodput", "metadata")
 	return f
 }
 
 // plan checks all that can be checked without the data or the server.
 func (f *replayFlags) plan(args []string) (*replayPlan, error) {
 	p := &replayPlan{replayFlags: f, metadata: map[string]string{}}
-	for _, step := range []func() error{func() error { return f.lists.adopt(args) }, f.checkRanges, f.checkPairs, p.readLists, f.readTarget, f.readFields, p.chooseData} {
+	for _, step := range []func() error{func() error { return f.lists.adopt(args) }, f.checkRanges, f.checkPairs, p.readLists, f.readTarget, f.readFields} {
 		if err := step(); err != nil {
 			return nil, err
 		}
+	}
+	var err error
+	if p.data, err = f.choose("random"); err != nil {
+		return nil, err
 	}
 	if (f.saveResult || f.appendResult) && f.resultDir != "" {
 		return p, os.MkdirAll(f.resultDir, 0o777)
 	}
 	return p, nil
-}
-
-func (f *replayFlags) checkRanges() error {
-	positive := func(values ...float64) bool {
-		return !slices.ContainsFunc(values, func(v float64) bool { return !(v > 0) })
-	}
-	for _, rule := range []struct {
-		flag, want string
-		ok         bool
-	}{
-		{"num-prompts", "at least 1", f.options.Rows > 0},
-		{"turns", "at least 1", f.options.Turns > 0},
-		{"num-warmups", "at least 0", f.options.Warmups >= 0},
-		{"ready-check-timeout-sec", "at least 0", f.wait >= 0},
-		{"port", "from 1 to 65535", f.port > 0 && f.port < 1<<16},
-		{"request-rate", "above 0", positive(f.rates...)},
-		{"speed", "above 0, and finite", positive(f.speeds...) && !slices.Contains(f.speeds, math.Inf(1))},
-		{"burstiness", "above 0", positive(f.burstiness)},
-		{"max-concurrency", "at least 1", !slices.ContainsFunc(f.concurrencies, func(n int) bool { return n < 1 })},
-		{"duration", "above 0", f.duration > 0},
-		{"request-timeout", "above 0", f.options.Timeout > 0},
-		{"attainment", "above 0 and at most 1", f.attainment > 0 && f.attainment <= 1},
-		{"metric-percentiles", "from 0 to 100", !slices.ContainsFunc(f.options.Percentiles, func(p float64) bool { return !(p >= 0 && p <= 100) })},
-		{"percentile-metrics", "among ttft, tpot, itl and e2el", !slices.ContainsFunc(f.metrics, func(m string) bool { return !slices.Contains(replay.Metrics(), m) })},
-	} {
-		if f.Changed(rule.flag) && !rule.ok {
-			return fmt.Errorf("--%s must be %s", rule.flag, rule.want)
-		}
-	}
-	return nil
-}
-
-// checkPairs refuses a flag that the others leave without effect.
-func (f *replayFlags) checkPairs() error {
-	for _, pair := range [][2]string{
-		{"url", "host"}, {"url", "port"}, {"dataset", "dataset-name"}, {"result-json", "save-result"}, {"result-json", "append-result"},
-		{"request-rate", "speed"}, {"request-rate", "self-timed"}, {"no-self-timed", "speed"}, {"no-self-timed", "self-timed"},
-		{"find-rate", "speed"}, {"find-rate", "self-timed"},
-	} {
-		if f.Changed(pair[0]) && f.Changed(pair[1]) {
-			return fmt.Errorf("--%s and --%s cannot be used together", pair[0], pair[1])
-		}
-	}
-	named := f.saveResult || f.appendResult
-	limited := slices.ContainsFunc(f.rates, func(rate float64) bool { return !math.IsInf(rate, 1) })
-	for _, rule := range []struct {
-		flag, needs string
-		ok          bool
-	}{
-		{"burstiness", "a finite --request-rate", limited || f.findRate || f.burstiness == 1},
-		{"find-rate", "--goodput", f.Changed("goodput")},
-		{"find-rate", "one concurrency and one finite rate to start from, or none", len(f.concurrencies) < 2 && (f.rates == nil || len(f.rates) == 1 && limited)},
-		{"attainment", "--goodput", f.Changed("goodput")},
-		{"result-dir", "--save-result", named},
-		{"result-filename", "--save-result", named},
-		{"save-detailed", "--result-json or --save-result", named || f.resultJSON != ""},
-		{"metadata", "--result-json or --save-result", named || f.resultJSON != ""},
-	} {
-		if f.Changed(rule.flag) && !rule.ok {
-			return fmt.Errorf("--%s needs %s", rule.flag, rule.needs)
-		}
-	}
-	return nil
 }
 
 func (p *replayPlan) readLists() error {
@@ -203,6 +145,9 @@ func (p *replayPlan) readLists() error {
 			d, err := time.ParseDuration(value + "ms")
 			if bound == nil || err != nil || d <= 0 {
 				return fmt.Errorf("--goodput %q: want ttft, tpot or e2el, a colon and milliseconds, as in ttft:500", objective)
+			}
+			if *bound != 0 {
+				return fmt.Errorf("--goodput gives %s twice", name)
 			}
 			*bound = d
 		}

@@ -76,7 +76,7 @@ func TestT9_AFlagThatCannotApplyIsAnError(t *testing.T) {
 		"--result-json nowhere/run.json":                       "cannot write",
 		"--dataset prompts.jsonl --result-json prompts.jsonl":  "would be overwritten",
 		"--dataset sonnet --input-len 100":                     "includes its prefix",
-		"--url http:/127.0.0.1:1":                              "must look like",
+		"--seed 1 --seed 2":                                    "given twice",
 		`--temperature 1 --extra-body {"temperature":0}`:       "both set",
 		"--dataset trace.csv --timed-trace-chunk-hash-size 16": "cannot apply",
 		"--dataset dated.csv --timed-trace-sec-multiplier 2":   "cannot apply",
@@ -86,6 +86,7 @@ func TestT9_AFlagThatCannotApplyIsAnError(t *testing.T) {
 	} {
 		expectRun(t, replay+flags, exitUsage, want)
 	}
+	expectRun(t, "replay --url http:/127.0.0.1:1", exitUsage, "must look like")
 	expectRun(t, replay+"--ramp-up-strategy linear", exitUsage, "of vllm bench serve is not supported")
 	expectRun(t, replay+"--dataset broken.jsonl --num-prompts 1", exitFailed, "broken.jsonl, line 2")
 }

@@ -40,6 +40,9 @@ func clarifyFlagError(cmd *cobra.Command, err error) error {
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		flag := invalid.GetFlag()
+		if errors.Is(err, errRepeated) {
+			return fmt.Errorf("--%s is given twice, and takes one value", flag.Name)
+		}
 		if want := map[string]string{
 			"duration": "a duration with a unit, such as 30s or 5m",
 			"int":      "a whole number",

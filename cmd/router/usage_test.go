@@ -20,7 +20,7 @@ func TestAMistypedCommandLineSaysWhatWasMeant(t *testing.T) {
 		"drain a --timeout 5":     "a duration with a unit",
 		"drain a --timeout=-5s":   "cannot be negative",
 		"sim --bf16 two":          "a whole number",
-		"plan --dataset no.jsonl": "is no file",
+		"plan --dataset no.jsonl": "is neither a file nor",
 		"explain":                 "X-Request-Id",
 		"completion bsh":          "bash, zsh, fish",
 		"report":                  "report needs a FILE",

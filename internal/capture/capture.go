@@ -10,12 +10,14 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +26,8 @@ import (
 )
 
 const (
-	// Version is that of the format.
-	Version = 1
+	// Version is that of the format. Version 2 added a row's model, class, duration and prompt_id, and refused requests.
+	Version = 2
 	// BlockBytes is how much of a prompt each of a row's hash_ids stands for.
 	BlockBytes = 512
 	// DefaultLimit is a size for a capture that holds some millions of chat requests.
@@ -33,20 +35,26 @@ const (
 
 	queueLength = 4096
 	maxIDs      = 1 << 14 // 8 MiB of prompt; the rest counts as not shared
+	maxModel    = 256     // bytes of its name
 	maxLine     = 12 * maxIDs
 )
 
-// Request is one answered request.
+// Request is one that was answered, or refused for lack of room.
 type Request struct {
 	Arrival                    time.Time
+	Duration                   time.Duration
+	Model                      string
+	Batch                      bool // its tenant's priority
+	Refused                    bool // Nothing has then counted its tokens.
 	PromptTokens, OutputTokens int
 	Blocks                     []routing.Block
 }
 
 type entry struct {
-	arrival              time.Time
-	input, output, bytes int
-	hashes               []uint64
+	Request // without its Blocks
+	bytes   int
+	whole   uint64 // the hash of the whole prompt, by which a reader knows a retry
+	hashes  []uint64
 }
 
 // Writer appends to a capture until the file reaches its limit.
@@ -70,11 +78,10 @@ func Open(path string, limit int64, logger *slog.Logger) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	header := fmt.Sprintf(`{"kvrouter_capture":%d}`+"\n", Version)
-	size, err := resume(file, header)
+	size, err := resume(file)
 	if err == nil && size == 0 {
-		size = int64(len(header))
-		_, err = file.WriteString(header)
+		size = int64(len(header(Version)))
+		_, err = file.WriteString(header(Version))
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("capture %s: %w", path, err), file.Close())
@@ -82,15 +89,18 @@ func Open(path string, limit int64, logger *slog.Logger) (*Writer, error) {
 	return start(file, limit-size, logger), nil
 }
 
+func header(version int) string { return fmt.Sprintf(`{"kvrouter_capture":%d}`+"\n", version) }
+
 // resume checks that a file is empty or a capture, cuts off a row that a crash left unfinished, and returns its size.
-func resume(file *os.File, header string) (int64, error) {
+// A capture of version 1 is continued too, since version 2 only adds fields.
+func resume(file *os.File) (int64, error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil || size == 0 {
 		return 0, err
 	}
-	head, tail := make([]byte, len(header)), make([]byte, min(size, maxLine))
-	if _, _ = file.ReadAt(head, 0); string(head) != header {
-		return 0, fmt.Errorf("the file exists, and is not a capture of version %d", Version)
+	head, tail := make([]byte, len(header(Version))), make([]byte, min(size, maxLine))
+	if _, _ = file.ReadAt(head, 0); string(head) != header(1) && string(head) != header(Version) {
+		return 0, fmt.Errorf("the file exists, and is not a capture of version 1 to %d", Version)
 	}
 	if _, err := file.ReadAt(tail, size-int64(len(tail))); err != nil {
 		return 0, err
@@ -119,10 +129,11 @@ func (w *Writer) Record(r Request) {
 	if w.stopped.Load() {
 		return
 	}
-	e := entry{arrival: r.Arrival, input: r.PromptTokens, output: r.OutputTokens}
+	e := entry{Request: r}
+	e.Blocks, e.Model = nil, strings.Clone(r.Model[:min(len(r.Model), maxModel)])
 	// Prompts that share a prefix agree on the block that covers each multiple of BlockBytes in it.
 	for _, block := range r.Blocks {
-		for e.bytes = int(block.End); len(e.hashes) < min(e.bytes/BlockBytes, maxIDs); {
+		for e.bytes, e.whole = int(block.End), block.Hash; len(e.hashes) < min(e.bytes/BlockBytes, maxIDs); {
 			e.hashes = append(e.hashes, block.Hash)
 		}
 	}
@@ -152,7 +163,7 @@ func (w *Writer) run() {
 		}
 		line = w.appendRow(line[:0], e)
 		if n := w.dropped.Swap(0); n > 0 {
-			line = fmt.Appendf(line, `{"timestamp":%d,"dropped":%d}`+"\n", e.arrival.UnixMilli(), n)
+			line = fmt.Appendf(line, `{"timestamp":%d,"dropped":%d}`+"\n", e.Arrival.UnixMilli(), n)
 			w.logger.Warn("the capture's disk is too slow", "dropped", n)
 		}
 		if w.room -= int64(len(line)); w.room < 0 {
@@ -167,18 +178,33 @@ func (w *Writer) run() {
 }
 
 func (w *Writer) appendRow(line []byte, e entry) []byte {
-	line = fmt.Appendf(line, `{"timestamp":%d,"input_length":%d,"output_length":%d,"prompt_bytes":%d,"hash_ids":[`,
-		e.arrival.UnixMilli(), e.input, e.output, e.bytes)
+	model, _ := json.Marshal(e.Model) // a string always encodes
+	class := "interactive"
+	if e.Batch {
+		class = "batch"
+	}
+	line = fmt.Appendf(line, `{"timestamp":%d,"duration_ms":%d,"model":%s,"class":%q,`, e.Arrival.UnixMilli(), e.Duration.Milliseconds(), model, class)
+	if e.Refused {
+		line = append(line, `"refused":true,`...)
+	}
 	block := make([]byte, aes.BlockSize)
+	if e.bytes > 0 {
+		line = fmt.Appendf(line, `"prompt_id":%d,`, w.encrypt(block, e.whole))
+	}
+	line = fmt.Appendf(line, `"input_length":%d,"output_length":%d,"prompt_bytes":%d,"hash_ids":[`, e.PromptTokens, e.OutputTokens, e.bytes)
 	for i, hash := range e.hashes {
 		if i > 0 {
 			line = append(line, ',')
 		}
-		binary.LittleEndian.PutUint64(block, hash)
-		clear(block[8:])
-		w.key.Encrypt(block, block)
-		// Readers chain the ids, so 32 bits of each are plenty.
-		line = strconv.AppendUint(line, uint64(binary.LittleEndian.Uint32(block)), 10)
+		line = strconv.AppendUint(line, uint64(w.encrypt(block, hash)), 10)
 	}
 	return append(line, "]}\n"...)
+}
+
+// encrypt hides a hash, using block as scratch memory. Readers chain the ids, so 32 bits of each are plenty.
+func (w *Writer) encrypt(block []byte, hash uint64) uint32 {
+	binary.LittleEndian.PutUint64(block, hash)
+	clear(block[8:])
+	w.key.Encrypt(block, block)
+	return binary.LittleEndian.Uint32(block)
 }

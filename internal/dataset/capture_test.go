@@ -48,7 +48,7 @@ func TestACaptureKeepsTimesLengthsAndSharing(t *testing.T) {
 	if rows, skipped, err = ReadTrace(path, 0); err != nil || len(rows) != 3 || skipped != 0 || rows[2].Blocks[0] == rows[1].Blocks[0] {
 		t.Errorf("after a restart, with a new key: %+v, %d, %v", rows, skipped, err)
 	}
-	if _, err := readAll(t, `{"kvrouter_capture":2}`); !strings.Contains(fmt.Sprint(err), "version 2") {
+	if _, err := readAll(t, `{"kvrouter_capture":3}`); !strings.Contains(fmt.Sprint(err), "version 3") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -39,6 +39,9 @@ func Open(path string, options TraceOptions) (f *File, err error) {
 	if f.Items = f.items; f.Timed {
 		f.Items = f.byArrival(f.items)
 	}
+	if f.Format == Capture {
+		f.Items = withoutRetries(f.Items)
+	}
 	return f, nil
 }
 
@@ -66,7 +69,7 @@ func (f *File) inspect(options TraceOptions) error {
 // Place is where a row stands.
 type Place struct {
 	File string
-	Line int // 0 for the file as a whole
+	Line int // 0 for the file as a whole; in Parquet, the row's number
 }
 
 func (p Place) String() string {
@@ -122,6 +125,9 @@ func readRecords(file *os.File, name string, yield func(record, error) bool) boo
 
 // rowReader returns a function that reads the file's next row.
 func rowReader(file *os.File) (func() (record, error), error) {
+	if isParquet(file) {
+		return parquetRows(file)
+	}
 	r, err := text(file)
 	if err != nil {
 		return nil, err
@@ -133,16 +139,22 @@ func rowReader(file *os.File) (func() (record, error), error) {
 }
 
 func (f *File) items(yield func(Item, error) bool) {
+	sessions := newSessions()
 	for rec, err := range f.records() {
 		var item Item
 		switch {
 		case f.Format == Capture && rec.has("kvroutercapture"):
-			continue
+			if err = checkCaptureVersion(rec); err == nil {
+				continue
+			}
 		case f.Format == Capture && errors.Is(err, errUnclosed):
 			item.Skip, err = "an end that was still being written", nil
 		case err == nil:
-			if item, err = f.read(rec); len(rec.fields) > 0 {
-				item.Unused = rec.unused()
+			if item, err = f.read(rec); err == nil && item.Conversation == nil {
+				err = sessions.join(rec, &item)
+			}
+			if len(rec.fields) > 0 {
+				item.Unused = append(rec.unused(), item.Unused...)
 			}
 		}
 		if item.Place = rec.Place; !yield(item, rec.at(err)) || err != nil {
@@ -159,6 +171,6 @@ func ReadTrace(path string, limit int) (rows []workload.Row, skipped int, err er
 		return nil, 0, err
 	}
 	defer func() { _ = f.Close() }()
-	traffic, err := f.Load(limit)
+	traffic, err := f.Load(Selection{Rows: limit})
 	return traffic.Rows, traffic.Skipped, err
 }

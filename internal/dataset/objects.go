@@ -28,20 +28,25 @@ func (o *objects) next() (record, error) {
 	if err != nil {
 		return rec, err
 	}
-	if !utf8.Valid(o.buffer) {
-		return rec, errEncoding
+	return rec.parse(o.buffer)
+}
+
+// parse returns the record with the fields of a JSON object.
+func (r record) parse(object []byte) (record, error) {
+	if !utf8.Valid(object) {
+		return r, errEncoding
 	}
-	if err := json.Unmarshal(o.buffer, &rec.raw); err != nil {
-		return rec, fmt.Errorf("broken JSON: %w", err)
+	if err := json.Unmarshal(object, &r.raw); err != nil {
+		return r, fmt.Errorf("broken JSON: %w", err)
 	}
-	rec.fields = make(map[string][]byte, len(rec.raw))
-	for key, value := range rec.raw {
+	r.fields = make(map[string][]byte, len(r.raw))
+	for key, value := range r.raw {
 		if string(value) == "null" {
 			value = nil
 		}
-		rec.fields[fieldName(key)] = value
+		r.fields[fieldName(key)] = value
 	}
-	return rec, nil
+	return r, nil
 }
 
 // seek passes all that may stand between objects, and the next one's opening brace.

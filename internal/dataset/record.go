@@ -2,6 +2,7 @@ package dataset
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -23,6 +24,9 @@ var (
 	arrivalNames = []string{"timestamp", "arrivedat", "arrival"}
 	inputNames   = []string{"inputlength", "contexttokens", "requesttokens", "inputtokens", "prompttokens", "numprefilltokens"}
 	outputNames  = []string{"outputlength", "generatedtokens", "responsetokens", "outputtokens", "completiontokens", "numdecodetokens"}
+
+	textNames         = []string{"prompt", "text", "textinput"}
+	conversationNames = []string{"conversations", "conversation"}
 )
 
 // record is one row of a file. A field leaves fields when it is read, so those that remain were not used.
@@ -71,6 +75,32 @@ func (r record) unused() []string {
 	return slices.DeleteFunc(slices.Sorted(names), func(name string) bool { return name == "" || !r.names(fieldName(name)) })
 }
 
+// unusedInside lists the keys of a list's objects, but for those that are read.
+func unusedInside(name string, list []byte, read ...string) (unused []string) {
+	var objects []map[string]json.RawMessage
+	_ = json.Unmarshal(list, &objects) // the list's reader reports what is wrong with it
+	keys := map[string]bool{}
+	for _, object := range objects {
+		for key := range object {
+			keys[key] = true
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if !slices.Contains(read, strings.ToLower(key)) {
+			unused = append(unused, name+"."+key)
+		}
+	}
+	return unused
+}
+
+// text reads the first of the fields that the row has. A JSON value that is no string is given as it was written.
+func (r record) text(names ...string) (text string) {
+	if value := r.take(names...); r.raw == nil || json.Unmarshal(value, &text) != nil {
+		return string(value)
+	}
+	return text
+}
+
 // decode reads a JSON field. The error says what it should have been.
 func decode[T any](r record, name, shape string) (value T, err error) {
 	if json.Unmarshal(r.take(fieldName(name)), &value) != nil {
@@ -95,6 +125,27 @@ func (r record) tokens(what string, names ...string) (int, error) {
 		return 0, fmt.Errorf("the %s is %.40q: want a whole number from 0 to %d, in plain digits", what, value, maxTokens)
 	}
 	return int(n), nil
+}
+
+// afterDelay is the arrival of a row that says only how long it comes after its session's last answer.
+const afterDelay = time.Duration(math.MinInt64)
+
+func (r record) schedule(unit time.Duration) (time.Duration, error) {
+	if !r.has(arrivalNames...) && r.has("sessionid") {
+		r.take(arrivalNames...)
+		return afterDelay, nil
+	}
+	return r.arrival(unit)
+}
+
+// milliseconds reads a span of time, which is 0 if the row does not give it.
+func (r record) milliseconds(name string) (time.Duration, error) {
+	value := cmp.Or(unquote(r.take(fieldName(name))), "0")
+	n, err := strconv.ParseFloat(value, 64)
+	if err != nil || !(n >= 0 && n < 1e11) {
+		return 0, fmt.Errorf("%s is %.40q: want a number of milliseconds", name, value)
+	}
+	return time.Duration(n * float64(time.Millisecond)), nil
 }
 
 // arrival reads a date and time, or a number of units, as the time since the Unix epoch.

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
-// table reads the rows of a CSV trace.
+// table reads the rows of a CSV file.
 type table struct {
 	csv     *csv.Reader
 	limit   *io.LimitedReader
@@ -18,7 +20,7 @@ type table struct {
 	columns []string
 }
 
-// findTable looks among the first lines for a trace's header, under any usual separator. It returns nil if there is none.
+// findTable looks among the first lines for a header of lengths or prompts, under any usual separator. It returns nil if there is none.
 func findTable(r *bufio.Reader) *table {
 	head, _ := r.Peek(r.Size())
 	offset, number := 0, 0
@@ -35,7 +37,7 @@ func findTable(r *bufio.Reader) *table {
 				columns[i] = fieldName(columns[i])
 				header.fields[columns[i]] = nil
 			}
-			if len(columns) > 1 && header.names(inputNames...) {
+			if len(columns) > 1 && (header.names(inputNames...) || header.names("prompt", "instruction")) {
 				_, _ = r.Discard(offset) // cannot fail: these bytes were peeked
 				t := &table{limit: &io.LimitedReader{R: r}, above: number, columns: columns}
 				t.csv = csv.NewReader(t.limit)
@@ -45,6 +47,10 @@ func findTable(r *bufio.Reader) *table {
 		}
 	}
 	return nil
+}
+
+func (t *table) hasText() bool {
+	return slices.Contains(t.columns, "prompt") || slices.Contains(t.columns, "instruction")
 }
 
 func (t *table) next() (record, error) {
@@ -68,6 +74,8 @@ func (t *table) next() (record, error) {
 		for i, cell := range cells {
 			switch cell = strings.TrimSpace(cell); {
 			case cell == "" || cell == "```":
+			case !utf8.ValidString(cell) && i < len(t.columns) && t.hasText():
+				return rec, errEncoding
 			case i >= len(t.columns):
 				return rec, fmt.Errorf("the row has %d cells, but the header has %d", len(cells), len(t.columns))
 			default:

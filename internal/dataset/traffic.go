@@ -1,19 +1,36 @@
 package dataset
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/kvrouter/kvrouter/internal/workload"
 )
 
+// Selection says which rows to load, and how. The zero value takes each row's first turn.
+type Selection struct {
+	Rows   int      // the first so many that can run; 0 for all
+	Turns  int      // of each row with text; 0 means 1
+	Output int      // replaces every row's own length
+	Models []string // if any, only the rows of these
+	Seed   uint64   // of the arrivals that rows without any are given
+}
+
 // Traffic is a data set in memory, as lengths without text. It has either rows or conversations.
 type Traffic struct {
-	Rows          []workload.Row // in order of arrival
-	Conversations []workload.Conversation
-	Skipped       int      // rows
-	Notes         []string // all that was left out or estimated, in sentences
+	Rows           []workload.Row // in order of arrival
+	Conversations  []workload.Conversation
+	Total, Skipped int      // rows that were read, and those of them that cannot run
+	Unused         []string // fields
+	Notes          []string // all else that was left out or estimated, in sentences
 }
 
 func (t *Traffic) note(when bool, format string, args ...any) {
@@ -22,40 +39,96 @@ func (t *Traffic) note(when bool, format string, args ...any) {
 	}
 }
 
-// Load reads the first rows that can run, or all if limit is 0.
-func (s Source) Load(limit int) (t Traffic, err error) {
-	if !s.Timed && s.Format != Agents {
-		return t, fmt.Errorf("%s has no arrival times: give a Mooncake, Azure or BurstGPT trace, or a capture", s.Name)
-	}
-	skipped, emptyTurns := map[string]int{}, 0
+// Load reads the data into memory. Rows that have no times arrive at random, one a second on average.
+func (s Source) Load(choice Selection) (t Traffic, err error) {
+	var omitted Omissions
+	var arrival time.Duration
+	skipped, used, random := map[string]int{}, 0, rand.New(rand.NewPCG(choice.Seed, 0))
 	for item, err := range s.Items {
-		switch emptyTurns += item.EmptyTurns; {
-		case err != nil:
+		if t.Total++; err != nil {
 			return t, err
-		case item.Skip != "":
+		}
+		if item.Skip == "" && choice.Models != nil && !slices.Contains(choice.Models, item.Model) {
+			item.Skip = fmt.Sprintf("the model %.80q", item.Model)
+		}
+		if item.Skip != "" {
 			skipped[item.Skip]++
 			t.Skipped++
-		case item.Conversation != nil:
-			t.Conversations = append(t.Conversations, item.Conversation)
-		default:
-			t.Rows = append(t.Rows, item.Row)
+			continue
 		}
-		if limit > 0 && len(t.Rows)+len(t.Conversations) == limit {
+		if !s.Timed {
+			item.Arrival, arrival = arrival, arrival+time.Duration(random.ExpFloat64()*float64(time.Second))
+		}
+		omitted.Add(item)
+		t.add(item, choice)
+		if used++; used == choice.Rows {
 			break
 		}
 	}
 	for _, reason := range slices.Sorted(maps.Keys(skipped)) {
 		t.note(true, "skipped %d rows with %s", skipped[reason], reason)
 	}
-	used := len(t.Rows) + len(t.Conversations)
 	if used == 0 {
-		return t, fmt.Errorf("%s has no row with both input and output", s.Name)
+		return t, fmt.Errorf("%s has no row that can run: %s", s.Name, cmp.Or(strings.Join(t.Notes, "; "), "it is empty"))
 	}
-	t.note(emptyTurns > 0, "skipped %d turns with no input or no output", emptyTurns)
-	t.note(used < limit, "the data set has only %d rows", used)
+	t.Unused, t.Notes = omitted.Unused, append(t.Notes, omitted.Caveats()...)
+	t.note(used < choice.Rows, "the data set has only %d rows", used)
+	t.note(choice.Turns > 1 && len(t.Rows) == used, "no row has a second turn")
 	t.note(s.OtherFiles != nil, "these are no data files, and are left out: %q", s.OtherFiles)
+	t.note(s.Format.HasText(), "lengths are estimated at %d bytes a token", bytesPerToken)
+	slices.SortStableFunc(t.Rows, func(a, b workload.Row) int { return cmp.Compare(a.Arrival, b.Arrival) })
 	workload.MarkShared(t.Conversations)
 	return t, nil
+}
+
+func (t *Traffic) add(item Item, choice Selection) {
+	switch {
+	case item.Conversation != nil:
+		t.Conversations = append(t.Conversations, item.Conversation)
+	case item.Turns == nil && item.Body == nil:
+		item.Output = cmp.Or(choice.Output, item.Output)
+		t.Rows = append(t.Rows, item.Row)
+	default:
+		t.Rows = append(t.Rows, item.estimate(choice)...)
+	}
+}
+
+// estimate turns text into a row for each turn. A turn arrives as the answer to the last one ends.
+func (i Item) estimate(choice Selection) (rows []workload.Row) {
+	const blockSize = 16
+	row, text := i.Row, append(slices.Clone(i.Body["tools"]), i.Text()...)
+	row.BlockSize = blockSize
+	for turn := range max(1, min(choice.Turns, len(i.Turns))) {
+		if turn > 0 {
+			answer := bytes.Repeat([]byte{' '}, row.Output*bytesPerToken)
+			text, row.Arrival = append(append(text, answer...), i.Turns[turn]...), row.End()
+		}
+		recorded := 0
+		if i.Answers != nil {
+			recorded = Estimate(len(i.Answers[turn]))
+		}
+		row.Prompt, row.Output = max(1, Estimate(len(text))), cmp.Or(choice.Output, i.StatedOutput(turn), recorded, DefaultOutput)
+		row.Blocks = nil
+		id := uint64(0)
+		for block := range slices.Chunk(text, blockSize*bytesPerToken) {
+			id = xxh3.HashSeed(block, id)
+			row.Blocks = append(row.Blocks, id)
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// ByModel divides the rows or the conversations by the model that they name, which may be none.
+func (t *Traffic) ByModel() map[string]Traffic {
+	if t.Rows == nil {
+		return map[string]Traffic{"": {Conversations: t.Conversations}}
+	}
+	groups := map[string]Traffic{}
+	for _, row := range t.Rows {
+		groups[row.Model] = Traffic{Rows: append(groups[row.Model].Rows, row)}
+	}
+	return groups
 }
 
 // Converse readies the traffic for a closed loop: it joins rows into conversations, and cuts each at a context limit, unless that is 0.

@@ -32,7 +32,7 @@ type wekaRequest struct {
 type wekaReader struct {
 	blockSize int
 	scope     uint64 // sets this conversation's ids apart from others'; 0 if ids are global
-	empty     int    // requests with no input or no output
+	caveats   []string
 }
 
 func readWEKA(r record) (item Item, err error) {
@@ -51,6 +51,7 @@ func readWEKA(r record) (item Item, err error) {
 	if unquote(r.take("hashidscope")) != "global" {
 		w.scope = xxh3.HashSeed(r.fields["requests"], xxh3.Hash(r.take("id")))
 	}
+	item.Unused = unusedInside("requests", r.fields["requests"], "t", "api_time", "think_time", "in", "out", "hash_ids", "hash_runs", "type", "requests", "tool_tokens")
 	requests, err := decode[[]wekaRequest](r, "requests", `a list of {"t": seconds, "in": tokens, "out": tokens, "hash_ids": […]}`)
 	if err != nil {
 		return item, err
@@ -58,7 +59,7 @@ func readWEKA(r record) (item Item, err error) {
 	if item.Conversation, err = w.thread(requests, tools); item.Conversation == nil {
 		item.Skip = "no request with both input and output"
 	}
-	item.EmptyTurns = w.empty
+	item.Caveats = w.caveats
 	return item, err
 }
 
@@ -90,7 +91,7 @@ func (w *wekaReader) thread(requests []wekaRequest, toolTokens int) (c workload.
 			pause = *q.ThinkTime
 		}
 		if *q.In == 0 || q.Out == 0 {
-			w.empty, ids = w.empty+1, previous
+			w.caveats, ids = append(w.caveats, "a turn with no input or no output is left out"), previous
 			continue
 		}
 		if c == nil {

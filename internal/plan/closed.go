@@ -38,7 +38,7 @@ func (l *closedLoop) next() time.Duration {
 
 func (l *closedLoop) take() *call {
 	turn := l.loop.Take()
-	c := &call{Request: forEngine(&turn.Row, 0), serial: l.sent}
+	c := &call{Request: forEngine(&turn.Row, 0), serial: l.sent, batch: turn.Batch}
 	l.turns[c], l.sent = turn, l.sent+1
 	return c
 }
@@ -62,8 +62,8 @@ func (l *closedLoop) result(w *world) Result {
 		l.end(c, timer.Finish(l.duration, timing.Cancelled, timing.Usage{}))
 	}
 	r := w.result()
-	l.measured.fill(&r)
 	r.Agents = l.loop.Summary(l.duration)
+	l.measured.fill(&r, r.Agents.Seconds)
 	r.Rate, r.Goodput, r.Met = r.Agents.Turns, r.Agents.Good, r.Agents.Met
 	if r.Agents.HitRate != nil {
 		r.HitRate = *r.Agents.HitRate

@@ -44,6 +44,7 @@ type Scenario struct {
 
 // Result is what one run measured. Latencies are in milliseconds, and of the requests that were answered.
 type Result struct {
+	Model  string  `json:"model,omitempty"` // as the data names it
 	Policy string  `json:"policy"`
 	BF16   int     `json:"bf16_replicas"`
 	FP8    int     `json:"fp8_replicas"`
@@ -55,11 +56,15 @@ type Result struct {
 	Met      float64 `json:"attainment"`
 	Goodput  float64 `json:"request_goodput"` // requests within both objectives, per second of arrivals
 
+	InputRate  float64 `json:"input_throughput"` // tokens a second, of the requests that were answered
+	OutputRate float64 `json:"output_throughput"`
+
 	MeanTTFT   float64 `json:"mean_ttft_ms"`
 	MedianTTFT float64 `json:"median_ttft_ms"`
 	P99TTFT    float64 `json:"p99_ttft_ms"`
 	MaxTTFT    float64 `json:"max_ttft_ms"`
 	MeanTPOT   float64 `json:"mean_tpot_ms"`
+	MedianTPOT float64 `json:"median_tpot_ms"`
 	P99TPOT    float64 `json:"p99_tpot_ms"`
 	LateTTFT   float64 `json:"missed_ttft_share"` // of all requests
 	LateTPOT   float64 `json:"missed_tpot_share"`
@@ -72,7 +77,13 @@ type Result struct {
 	TTFTError    float64 `json:"ttft_prediction_error"`
 
 	Agents *agents.Summary `json:"closed_loop,omitempty"` // with it, the figures above are those after the warm-up
+
+	load      float64 // what was asked of the run: a rate, or a number of agents
+	threshold int     // the scenario's FP8MinTokens
 }
+
+// ErrTooFew refuses rows that have no rate.
+var ErrTooFew = errors.New("a plan needs at least two requests that arrive at different times")
 
 // Validate reports why the scenario cannot run.
 func (s *Scenario) Validate() error {
@@ -80,7 +91,7 @@ func (s *Scenario) Validate() error {
 	case s.closed() && (s.Duration <= 0 || s.Duration > maxLoop || s.MaxPause < 0):
 		return fmt.Errorf("a closed loop lasts for more than 0 and at most %v, and no pause is negative", maxLoop)
 	case !s.closed() && (len(s.Rows) < 2 || s.span() <= 0):
-		return errors.New("a plan needs at least two requests that arrive at different times")
+		return ErrTooFew
 	case s.BF16 < 0 || s.FP8 < 0 || s.BF16+s.FP8 < 1 || max(s.BF16, s.FP8, s.BF16+s.FP8) > MaxReplicas:
 		return fmt.Errorf("a fleet has 1 to %d replicas, not %d BF16 and %d FP8", MaxReplicas, s.BF16, s.FP8)
 	case s.Routing.TTFT <= 0 || s.Routing.TPOT <= 0:
@@ -95,9 +106,6 @@ func (s *Scenario) Validate() error {
 }
 
 func (s *Scenario) span() time.Duration { return s.Rows[len(s.Rows)-1].Arrival - s.Rows[0].Arrival }
-
-// ContextLimit is the larger of the two precisions' limits.
-func (s *Scenario) ContextLimit() int { return max(s.Model.BF16.MaxModelLen, s.Model.FP8.MaxModelLen) }
 
 func (s *Scenario) closed() bool { return s.Conversations != nil }
 
@@ -132,7 +140,9 @@ func (s *Scenario) run(ctx context.Context, load, attainment float64) (result Re
 	if err := w.play(ctx); err != nil {
 		return result, err
 	}
-	if result = c.result(w); s.OnRun != nil {
+	result = c.result(w)
+	result.load, result.threshold = load, s.Routing.FP8MinTokens
+	if s.OnRun != nil {
 		s.OnRun(result)
 	}
 	return result, nil

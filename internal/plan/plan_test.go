@@ -128,7 +128,7 @@ func TestUnreachableObjectiveIsExplained(t *testing.T) {
 	s := uniform(t, 200_000, 10)
 	results, err := s.Answer(t.Context(), AskCapacity, 0)
 	report, text := NewReport(AskCapacity, "long", s), new(strings.Builder)
-	report.Results = results
+	report.Add("", s, results)
 	if err := errors.Join(err, report.WriteTable(text)); err != nil {
 		t.Fatal(err)
 	}

@@ -3,7 +3,6 @@ package plan
 import (
 	"context"
 	"math"
-	"slices"
 
 	"github.com/kvrouter/kvrouter/internal/agents"
 )
@@ -60,7 +59,7 @@ func (s *Scenario) CapacityNear(ctx context.Context, guess float64) (Result, boo
 	return s.search(ctx, guess, math.Pow(precision, 4))
 }
 
-// Sustains reports whether the attainment is reached at a rate.
+// Sustains reports whether the attainment is reached at a load.
 func (s *Scenario) Sustains(ctx context.Context, rate float64) (bool, error) {
 	r, err := s.run(ctx, rate, s.Attainment)
 	return r.Met >= s.Attainment, err
@@ -92,60 +91,4 @@ func (s *Scenario) search(ctx context.Context, rate, step float64) (Result, bool
 		}
 	}
 	return best, true, nil
-}
-
-// Size returns the smallest fleet that reaches the attainment at a rate, for each of several shares of FP8 replicas,
-// the smallest first. A share that cannot reach it is left out. The scenario's own fleet is not used.
-func (s *Scenario) Size(ctx context.Context, rate float64) ([]Result, error) {
-	var fleets []Result
-	for _, share := range []float64{0, 0.25, 0.5, 0.75, 1} {
-		best, ok, err := s.smallest(ctx, rate, share)
-		if err != nil {
-			return nil, err
-		}
-		if ok && !slices.ContainsFunc(fleets, func(r Result) bool { return r.BF16 == best.BF16 && r.FP8 == best.FP8 }) {
-			fleets = append(fleets, best)
-		}
-	}
-	slices.SortStableFunc(fleets, func(a, b Result) int { return a.BF16 + a.FP8 - b.BF16 - b.FP8 })
-	return fleets, nil
-}
-
-// smallest searches with the scenario's threshold. If that is automatic, it then tries to shrink a mixed fleet with fixed ones.
-func (s *Scenario) smallest(ctx context.Context, rate, share float64) (best Result, found bool, err error) {
-	passes := func(size, threshold int) bool {
-		trial := *s
-		trial.FP8 = int(math.Round(share * float64(size)))
-		trial.BF16, trial.Routing.FP8MinTokens = size-trial.FP8, threshold
-		if err != nil {
-			return false
-		}
-		var r Result
-		if r, err = trial.run(ctx, rate, s.Attainment); err != nil || r.Met < s.Attainment {
-			return false
-		}
-		best = r
-		return true
-	}
-	low, high := 0, 1
-	for ; !passes(high, s.Routing.FP8MinTokens); low, high = high, 2*high {
-		if high >= MaxReplicas || err != nil {
-			return best, false, err
-		}
-	}
-	for high-low > 1 {
-		if middle := (low + high) / 2; passes(middle, s.Routing.FP8MinTokens) {
-			high = middle
-		} else {
-			low = middle
-		}
-	}
-	if s.Routing.FP8MinTokens == 0 && best.BF16 > 0 && best.FP8 > 0 {
-		for threshold := 500; threshold <= 64_000; threshold *= 2 {
-			for high > 2 && passes(high-1, threshold) {
-				high--
-			}
-		}
-	}
-	return best, true, err
 }

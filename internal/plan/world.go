@@ -55,7 +55,7 @@ type call struct {
 	serial                 int
 	ticket                 *routing.Ticket
 	arrival, placed, first time.Duration
-	onFP8                  bool
+	batch, onFP8           bool
 }
 
 func newWorld(s *Scenario, c clients) (*world, error) {
@@ -115,12 +115,12 @@ func (w *world) play(ctx context.Context) error {
 
 func (w *world) arrive(c *call) {
 	w.open, c.arrival = w.open+1, w.now
-	if c.Prompt >= w.ContextLimit() {
+	if c.Prompt >= w.Model.ContextLimit() {
 		w.fail(c, timing.ClientError)
 		return
 	}
 	request := forRouter(&c.Request, c.serial)
-	request.Arrival = w.now
+	request.Arrival, request.Batch = w.now, c.batch
 	w.submit(c, request)
 }
 
@@ -157,7 +157,7 @@ func (w *world) send(c *call) {
 		w.router.Finish(w.now, c.ticket, timing.Record{Outcome: timing.ClientError})
 		if placement.Roomier { // as the gateway does after a context-length error
 			request := forRouter(&c.Request, c.serial)
-			request.Arrival, request.Retry, request.LongerThan = c.arrival, true, placement.MaxLen
+			request.Arrival, request.Batch, request.Retry, request.LongerThan = c.arrival, c.batch, true, placement.MaxLen
 			w.submit(c, request)
 		} else {
 			w.fail(c, timing.ClientError)

@@ -42,6 +42,7 @@ type Attempt struct {
 type Details struct {
 	Asked  Need // what the client asked for
 	Light  bool // It did not run the model.
+	Batch  bool // its tenant's priority
 	Blocks []routing.Block
 	Gaps   *metrics.Gaps // the ITL samples that the metrics do not have yet
 }
@@ -76,8 +77,8 @@ func (rec *Recorder) Add(r *Request, d Details) {
 	if rec.Log != nil {
 		rec.log(r)
 	}
-	if rec.Capture != nil && r.Outcome == timing.OK && r.OutputTokens > 0 {
-		rec.Capture.Record(capture.Request{Arrival: rec.Clock.Time(r.Arrival), PromptTokens: r.PromptTokens, OutputTokens: r.OutputTokens, Blocks: d.Blocks})
+	if rec.Capture != nil {
+		rec.capture(r, d)
 	}
 }
 

@@ -121,6 +121,6 @@ func (r *request) end() {
 	if a.source != nil {
 		rec.Placement = a.source.Placement
 	}
-	r.relay.Recorder.Add(&rec, record.Details{Asked: record.Need{Model: j.model, Precision: j.pin}, Light: j.route.light, Blocks: j.body.Blocks, Gaps: &a.gaps})
+	r.relay.Recorder.Add(&rec, record.Details{Asked: record.Need{Model: j.model, Precision: j.pin}, Light: j.route.light, Batch: j.batch, Blocks: j.body.Blocks, Gaps: &a.gaps})
 	r.trace.end(j.route, &rec)
 }

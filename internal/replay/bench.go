@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"iter"
 	"maps"
 	"slices"
@@ -15,18 +14,19 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/dataset"
 	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/workload"
 )
 
 // shareGPTRows is how many conversations are used by default: each is held in memory, and measured by the server.
 const shareGPTRows = 1000
-
-const mostUnused = 20 // fields that are named
 
 // Options say what is sent and what is kept. The zero value sends each row once, to a cold cache.
 type Options struct {
 	Rows     int  // how many to send; if there are fewer, they repeat
 	NoRepeat bool // stop at the end of the data instead
 	Turns    int  // at most this many of each conversation, each on the model's real answer; 0 means 1
+
+	ClosedLoop bool // join the rows into conversations, for loads that have Agents
 
 	Path         string // empty: chat for prompts and conversations, text completions for the rest
 	RawPrompts   bool   // prompts are meant to go without a chat template
@@ -51,14 +51,15 @@ type Options struct {
 type Bench struct {
 	Data Data
 
-	client   *Client
-	source   dataset.Source
-	options  Options
-	path     string
-	write    writer
-	chosen   []row // ShareGPT's rows, which the server's tokenizer selects; nil for data that is streamed
-	warnings []Warning
-	warmed   bool
+	client        *Client
+	source        dataset.Source
+	options       Options
+	path          string
+	write         writer
+	chosen        []row                   // ShareGPT's rows, which the server's tokenizer selects; nil for data that is streamed
+	conversations []workload.Conversation // of a closed loop
+	warnings      []Warning
+	warmed        bool
 }
 
 // Data describes the rows that a run sends.
@@ -69,10 +70,10 @@ type Data struct {
 	Rows     int            `json:"rows_used"` // each counted once
 	Requests int            `json:"requests"`  // that those rows make
 	Skipped  int            `json:"rows_skipped"`
+	Unused   []string       `json:"unused_fields,omitempty"`
 
 	input, output distribution
 	span          time.Duration
-	unused        []string
 	duplicates    map[int]bool // the places of rows whose prompt came before
 }
 
@@ -100,7 +101,11 @@ func Prepare(ctx context.Context, client *Client, source dataset.Source, options
 	if options.Turns > 1 && !isChat(b.path) {
 		return nil, UsageError("--turns needs the chat endpoint")
 	}
-	err := b.survey(ctx)
+	survey := b.survey
+	if options.ClosedLoop {
+		survey = b.gatherConversations
+	}
+	err := survey(ctx)
 	if err == nil && !source.Format.HasText() {
 		b.write, err = client.writer(ctx, b.path, source.Corpus)
 	}
@@ -114,6 +119,7 @@ func (e UsageError) Error() string { return string(e) }
 
 func (b *Bench) survey(ctx context.Context) error {
 	d, skipped, seen := &b.Data, map[string]int{}, map[uint64]bool{}
+	var omitted dataset.Omissions
 	var renamed, untemplated, elsewhere int
 	wanted, route := b.options.Rows, b.path
 	if d.Format == dataset.ShareGPT {
@@ -133,7 +139,7 @@ func (b *Bench) survey(ctx context.Context) error {
 			continue
 		case r.Body != nil && b.options.Path != "" && b.pathOf(item) != b.path:
 			return UsageError(fmt.Sprintf("%v: this request is not for %s: leave out --endpoint and --backend", item.Place, b.path))
-		case r.Body["model"] != nil && !b.client.modelGiven && !b.keepsModel(item):
+		case (r.Model != "" || r.Body["model"] != nil) && !b.client.modelGiven && !b.keepsModel(item):
 			renamed++
 		case d.Format == dataset.ShareGPT:
 			b.chosen = append(b.chosen, r)
@@ -144,6 +150,7 @@ func (b *Bench) survey(ctx context.Context) error {
 			route, elsewhere = path, elsewhere+1
 		}
 		d.add(r, b.options, seen)
+		omitted.Add(item)
 	}
 	if elsewhere == d.Rows { // whole requests choose their own route
 		b.path = route
@@ -160,6 +167,11 @@ func (b *Bench) survey(ctx context.Context) error {
 	case b.options.Turns > 1 && d.Requests == d.Rows:
 		return UsageError(fmt.Sprintf("--turns cannot apply: no row of %s has a second turn", d.Name))
 	}
+	d.Unused = omitted.Unused
+	for _, caveat := range omitted.Caveats() {
+		b.warn(true, "rows_changed", "%s", caveat)
+	}
+	b.warn(b.source.OtherFiles != nil, "files_skipped", "these are no data files, and are left out: %q", b.source.OtherFiles)
 	b.warn(renamed > 0, "model_replaced", "%d rows name a model that the server lacks, and go to %q", renamed, b.client.Model)
 	b.warn(untemplated > 0, "no_chat_template", "prompts go to %s without a chat template: use --backend openai-chat, or confirm with --skip-chat-template", b.path)
 	b.warn(b.chosen != nil && b.client.noTokenizer, "estimated_lengths", "the server has no /tokenize, so rows were chosen and answers sized at 4 bytes a token")
@@ -183,7 +195,7 @@ func (b *Bench) admit(ctx context.Context, item dataset.Item) row {
 		if n, ok := b.client.tokenize(ctx, TextPath, text); ok {
 			return n
 		}
-		return estimate(len(text))
+		return dataset.Estimate(len(text))
 	}
 	for _, answer := range r.Answers[:min(len(r.Answers), b.options.Turns)] {
 		r.answerTokens = append(r.answerTokens, tokens(answer))
@@ -195,8 +207,6 @@ func (b *Bench) admit(ctx context.Context, item dataset.Item) row {
 	return r
 }
 
-func estimate(bytes int) int { return (bytes + 3) / 4 }
-
 func (d *Data) add(r row, o Options, seen map[uint64]bool) {
 	text := r.Text()
 	if hash := xxh3.HashString(text); text != "" && seen[hash] {
@@ -204,15 +214,10 @@ func (d *Data) add(r row, o Options, seen map[uint64]bool) {
 	} else {
 		seen[hash] = true
 	}
-	for _, name := range r.Unused {
-		if len(d.unused) < mostUnused && !slices.Contains(d.unused, name) {
-			d.unused = append(d.unused, name)
-		}
-	}
 	d.Rows++
 	d.Requests += max(1, min(o.Turns, len(r.Turns)))
 	d.span = r.Arrival
-	d.input.add(float64(cmp.Or(r.Prompt, estimate(len(text)))))
+	d.input.add(float64(cmp.Or(r.Prompt, dataset.Estimate(len(text)))))
 	if output := r.outputLength(0, o); output > 0 {
 		d.output.add(float64(output))
 	}
@@ -239,34 +244,4 @@ func (b *Bench) rows(ctx context.Context) iter.Seq2[row, error] {
 		}
 		yield(row{}, fmt.Errorf("%s changed during the run", b.Data.Name))
 	}
-}
-
-// Describe writes what is about to run.
-func (b *Bench) Describe(w io.Writer) error {
-	var text strings.Builder
-	line := func(name, format string, args ...any) {
-		fmt.Fprintf(&text, "%-15s"+format+"\n", append([]any{name + ":"}, args...)...)
-	}
-	d := &b.Data
-	line("Server", "%s%s, model %q", b.client.URL, b.path, b.client.Model)
-	line("Data", "%s (%s), %d rows: %d used, %d skipped", d.Name, d.Format, d.Total, d.Rows, d.Skipped)
-	if len(d.unused) > 0 {
-		line("Unused fields", "%q", d.unused)
-	}
-	if b.source.Timed {
-		line("Own timing", "%d rows in %v", d.Rows, d.span.Round(time.Millisecond))
-	}
-	if d.Format.HasText() {
-		line("Input tokens", "%v (first turns, estimated at 4 bytes a token)", &d.input)
-	} else {
-		line("Input tokens", "%v", &d.input)
-	}
-	line("Output tokens", "%v", &d.output)
-	if b.options.WarmCache {
-		line("Cache", "warm: earlier runs may have filled it")
-	} else {
-		line("Cache", "cold: each run has its own cache_salt")
-	}
-	_, err := io.WriteString(w, text.String())
-	return err
 }

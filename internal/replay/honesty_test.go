@@ -48,6 +48,10 @@ func TestT5_BrokenStreamsFailAndStayOutOfTheLatencies(t *testing.T) {
 			c.event(`{"choices":[{"text":"c"}],"usage":{"prompt_tokens":5,"completion_tokens":3}}`)
 			c.event("[DONE]")
 		},
+		"usage, and no finish reason": func(c *call) {
+			c.event(`{"choices":[],"usage":{"prompt_tokens":5,"completion_tokens":2}}`)
+			c.event("[DONE]")
+		},
 		"not JSON": func(c *call) { c.event("{"); c.finish(2) },
 		"cut":      func(*call) {},
 		"reset":    func(*call) { panic(http.ErrAbortHandler) },

@@ -11,6 +11,7 @@ import (
 
 	"gonum.org/v1/gonum/stat/distuv"
 
+	"github.com/kvrouter/kvrouter/internal/agents"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -21,11 +22,21 @@ type Load struct {
 	Speed       float64       // above 0, rows keep their own arrival times, this many times as fast
 	Concurrency int           // conversations at once; 0 for no limit
 	Duration    time.Duration // nothing falls due after it; unless Options.Rows is set, the data repeats until then
+
+	Agents   int           // above 0, this many play conversations in a closed loop for Duration
+	MaxPause time.Duration // of an agent
 }
 
 func (l Load) scheduled() bool { return l.Rate > 0 || l.Speed > 0 }
 
+func (l Load) loop() agents.Options {
+	return agents.Options{Agents: l.Agents, Duration: l.Duration, MaxPause: l.MaxPause}
+}
+
 func (l Load) String() string {
+	if l.Agents > 0 {
+		return fmt.Sprintf("%d agents, %v", l.Agents, l.loop())
+	}
 	parts := []string{"no rate limit"}
 	switch {
 	case l.Speed > 0:

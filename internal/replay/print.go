@@ -6,7 +6,40 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 )
+
+// Describe writes what is about to run.
+func (b *Bench) Describe(w io.Writer) error {
+	var text strings.Builder
+	line := func(name, format string, args ...any) {
+		fmt.Fprintf(&text, "%-15s"+format+"\n", append([]any{name + ":"}, args...)...)
+	}
+	d := &b.Data
+	line("Server", "%s%s, model %q", b.client.URL, b.path, b.client.Model)
+	line("Data", "%s (%s), %d rows: %d used, %d skipped", d.Name, d.Format, d.Total, d.Rows, d.Skipped)
+	if len(d.Unused) > 0 {
+		line("Unused fields", "%q", d.Unused)
+	}
+	if b.conversations != nil {
+		line("Conversations", "%d, with %d turns", len(b.conversations), d.Requests)
+	} else if b.source.Timed {
+		line("Own timing", "%d rows in %v", d.Rows, d.span.Round(time.Millisecond))
+	}
+	if d.Format.HasText() {
+		line("Input tokens", "%v (first turns, estimated at 4 bytes a token)", &d.input)
+	} else {
+		line("Input tokens", "%v", &d.input)
+	}
+	line("Output tokens", "%v", &d.output)
+	if b.options.WarmCache {
+		line("Cache", "warm: earlier runs may have filled it")
+	} else {
+		line("Cache", "cold: each run has its own cache_salt")
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
 
 // Print writes the table of vllm bench serve for the given Metrics, then the pools and the warnings.
 func (r *Result) Print(w io.Writer, metrics []string) error {
@@ -22,6 +55,9 @@ func (r *Result) Print(w io.Writer, metrics []string) error {
 	title(" Serving Benchmark Result ", "=")
 	whole("Successful requests", r.Completed)
 	whole("Failed requests", r.Failed)
+	if r.Agents != nil {
+		whole("Agents", r.Agents.Agents)
+	}
 	if r.Load.Concurrency > 0 {
 		whole("Maximum request concurrency", r.Load.Concurrency)
 	}
@@ -41,6 +77,11 @@ func (r *Result) Print(w io.Writer, metrics []string) error {
 	whole("Peak concurrent requests", r.PeakConcurrency)
 	figure("Total token throughput (tok/s)", r.TotalThroughput)
 	line("Prefix cache hit rate", percent(r.CacheHitRate))
+	if r.Agents != nil {
+		line("Ideal prefix cache hit rate", percent(&r.Agents.IdealHitRate))
+		figure("Longest wait for a first token (s)", r.Agents.LongestWait/1000)
+		figure("Worst-served tenth, over the mean", r.Agents.WorstTenth)
+	}
 	if r.TokensPerChunk >= 1.005 {
 		figure("Tokens per chunk", r.TokensPerChunk)
 	}

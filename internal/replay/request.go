@@ -5,18 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/kvrouter/kvrouter/internal/dataset"
 )
-
-// defaultOutput is the output length of a prompt that states none, as in vllm bench serve.
-const defaultOutput = 256
 
 // Fields are members of a request's body.
 type Fields = map[string]json.RawMessage
@@ -61,7 +56,8 @@ func (c *conversation) turns() int { return max(1, min(c.bench.options.Turns, le
 
 // request makes a turn's request. For any turn but the first, answer is the model's last one.
 func (c *conversation) request(turn int, answer string) request {
-	o, model := c.bench.options, c.bench.client.Model
+	o := c.bench.options
+	model, _ := c.bench.modelFor(c.Item)
 	r := request{path: c.bench.path, input: c.Prompt, output: cmp.Or(o.OutputTokens, c.Output)}
 	var fields Fields
 	switch {
@@ -128,28 +124,26 @@ func (b *Bench) pathOf(item dataset.Item) string {
 	return TextPath
 }
 
-// keepsModel reports whether a whole request names a model of the server's, and the user no other.
+// modelFor is the row's own model if the server has it and the user named none, and otherwise the run's.
+func (b *Bench) modelFor(item dataset.Item) (model string, own bool) {
+	if !b.client.modelGiven && slices.Contains(b.client.models, item.Model) {
+		return item.Model, true
+	}
+	return b.client.Model, false
+}
+
 func (b *Bench) keepsModel(item dataset.Item) bool {
-	var model string
-	return !b.client.modelGiven && json.Unmarshal(item.Body["model"], &model) == nil && slices.Contains(b.client.models, model)
+	_, own := b.modelFor(item)
+	return own
 }
 
 // outputLength is the number of tokens that a turn asks for, or 0 if it sets no limit.
 func (r row) outputLength(turn int, o Options) int {
-	length := cmp.Or(o.OutputTokens, r.Output)
-	switch {
-	case length > 0:
-		return length
-	case r.Body != nil:
-		for _, name := range []string{"max_tokens", "max_completion_tokens"} {
-			// vLLM also takes 5.0 and "5", and judges any other value itself.
-			if n, err := strconv.ParseFloat(strings.Trim(string(r.Body[name]), `"`), 32); err == nil && n >= 1 && n <= math.MaxInt32 {
-				length = int(n)
-			}
-		}
+	switch length := cmp.Or(o.OutputTokens, r.StatedOutput(turn)); {
+	case length > 0 || r.Body != nil:
 		return length
 	case r.answerTokens != nil:
 		return r.answerTokens[turn]
 	}
-	return defaultOutput
+	return dataset.DefaultOutput
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/agents"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -56,6 +57,8 @@ type Result struct {
 	PeakConcurrency   int      `json:"max_concurrent_requests"`
 	RTFx              float64  `json:"rtfx"` // seconds of audio a second: always 0, as vllm bench serve has it for text
 	MaxLag            float64  `json:"max_client_lag_ms"`
+
+	Agents *agents.Summary `json:"closed_loop,omitempty"` // with it, all figures are those after the warm-up
 
 	Latency     map[string]Stats     `json:"-"` // by the names of Metrics, and "answer" for a model that reasons
 	Percentiles []float64            `json:"-"`

@@ -49,6 +49,8 @@ type run struct {
 // Planned is the number of rows that a run sends, or 0 if its duration decides.
 func (b *Bench) Planned(load Load) int {
 	switch {
+	case load.Agents > 0:
+		return 0
 	case b.options.NoRepeat || b.options.Rows == 0 && (load.Duration == 0 || load.Speed > 0):
 		return b.Data.Rows
 	default:
@@ -58,6 +60,9 @@ func (b *Bench) Planned(load Load) int {
 
 // Run sends the data and calls progress, if not nil, as each row ends. When ctx ends, it returns the results so far.
 func (b *Bench) Run(ctx context.Context, load Load, progress func()) (*Result, error) {
+	if load.Agents > 0 {
+		return b.runAgents(ctx, load, progress)
+	}
 	if b.options.Warmups > 0 && !b.warmed {
 		b.warmed = true
 		unexported := *b

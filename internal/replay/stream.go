@@ -61,7 +61,6 @@ type streamReader struct {
 	events     sse.Reader
 	timer      timing.Timer
 	now, ended time.Duration
-	summed     bool // the usage chunk came, which some servers send in place of a finish reason
 	linger     *time.Timer
 }
 
@@ -108,7 +107,7 @@ func (s *streamReader) event(event []byte) error {
 		return fmt.Errorf("%w: %s", errInStream, s.client.tidy(string(unescape(chunk.Message))))
 	case finish == "abort" || finish == "error":
 		return fmt.Errorf("%w: finish reason %s", errInStream, string(chunk.Finish))
-	case chunk.Done && !s.finished() && !s.summed:
+	case chunk.Done && !s.finished():
 		return fmt.Errorf("%w: it ended with no finish reason", errInStream)
 	case chunk.Done && s.linger == nil:
 		s.ended, s.linger = max(1, s.now), time.AfterFunc(afterDone, s.hangUp)
@@ -127,7 +126,7 @@ func (s *streamReader) event(event []byte) error {
 		s.timer.Textless(s.now)
 	}
 	if chunk.Usage.Exact {
-		s.Usage, s.summed = chunk.Usage, chunk.UsageOnly()
+		s.Usage = chunk.Usage
 	}
 	if chunk.Finishes > 0 {
 		s.finishes, s.atLimit = s.finishes+chunk.Finishes, string(chunk.Finish) == "length"

@@ -94,6 +94,13 @@ func (t *tally) open() {
 	t.peak = max(t.peak, t.active)
 }
 
+// discard notes the end of a request that is not measured.
+func (t *tally) discard() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.active--
+}
+
 // skip notes turns that are not sent, since the one before failed.
 func (t *tally) skip(turns int) {
 	t.mu.Lock()

@@ -42,7 +42,7 @@ func (r *run) flags(interrupted bool) []Warning {
 	w = warn(w, t.several > 0, "several_choices", "%d answers had several choices, whose tokens TPOT and ITL count as one sequence", t.several)
 	w = warn(w, t.unanswered > 0, "only_reasoning", "%d of %d replies ended while still reasoning, and are left out of the time to the answer", t.unanswered, t.completed)
 	w = warn(w, t.repeated > 0, "prompts_repeated", "%d of %d prompts repeat an earlier one", t.repeated, t.rows)
-	w = warn(w, r.options.Rows > r.planned, "few_rows", "%d prompts were asked for, but the data has %d", r.options.Rows, r.planned)
+	w = warn(w, r.planned > 0 && r.options.Rows > r.planned, "few_rows", "%d prompts were asked for, but the data has %d", r.options.Rows, r.planned)
 	w = warn(w, t.offLength > 0, "length_mismatch", "%d generated prompts missed their length by over 2%%", t.offLength)
 	w = warn(w, t.noUsage > 0, "no_usage", "%d replies had no usage: their input is not counted, and their chunks stand in for tokens", t.noUsage)
 	return warn(w, r.options.WarmCache, "warm_cache", "no cache_salt was sent, so earlier traffic may have warmed the cache")

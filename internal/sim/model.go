@@ -60,6 +60,9 @@ func (m Model) Slower(factor float64) Model {
 	return m
 }
 
+// ContextLimit is the larger of the two precisions' limits.
+func (m Model) ContextLimit() int { return max(m.BF16.MaxModelLen, m.FP8.MaxModelLen) }
+
 // WithHostCache returns the model with host caches of factor times each GPU's cache.
 // A profile that does not say how long a restore takes gets Llama's figure.
 func (m Model) WithHostCache(factor float64) Model {

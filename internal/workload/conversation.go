@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 	"time"
@@ -83,7 +82,7 @@ func Conversations(rows []Row) []Conversation {
 			seen[blocks[b]] = true
 		}
 		pause := max(0, row.Arrival-lastEnd[i])
-		lastEnd[i] = row.Arrival + cmp.Or(row.Duration, time.Duration(row.Output)*usualTPOT)
+		lastEnd[i] = row.End()
 		row.Arrival = 0
 		all[i] = append(all[i], Turn{Row: row, Pause: pause})
 	}

@@ -25,7 +25,15 @@ type Row struct {
 
 	Duration time.Duration // from the arrival to the end of the answer; 0 when unknown
 
+	Model string // empty when the data does not say
+	Batch bool   // its tenant waits behind interactive ones
+
 	Session int // equal for the turns of one conversation; 0 when there is none
+}
+
+// End is when the answer ended. Where the data does not say, it is estimated from the answer's length.
+func (r Row) End() time.Duration {
+	return r.Arrival + cmp.Or(r.Duration, time.Duration(r.Output)*usualTPOT)
 }
 
 // Options adjusts a generated workload. A zero field takes the workload's own default.
@@ -40,8 +48,7 @@ const (
 	minContext  = 256
 	maxRequests = 10_000_000
 	// A short trace is spread over this long by default, so that its sessions still have later turns.
-	minSpan = 5 * time.Minute
-	// usualTPOT stands in where the time that an answer took is not known.
+	minSpan   = 5 * time.Minute
 	usualTPOT = 30 * time.Millisecond
 )
 

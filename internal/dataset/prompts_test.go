@@ -1,0 +1,70 @@
+package dataset
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/parquet-go/parquet-go"
+)
+
+// describe prints what a row sends, and what it names as left out.
+func describe(items []Item) string {
+	var lines []string
+	for _, i := range items {
+		lines = append(lines, fmt.Sprintf("%v %q %q %q in %d out %d session %d unused %v %v",
+			i.Arrival, i.System, i.Turns, i.Answers, i.Prompt, i.StatedOutput(0), i.Session, i.Unused, i.Caveats))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func TestEachPartOfARowIsUsedOrNamed(t *testing.T) {
+	const alpaca = `0s "" ["Sort these.\n\npear, fig"] [] in 0 out 3 session 0 unused [source] []`
+	for name, c := range map[string]struct{ file, want string }{
+		"Alpaca":        {`[{"instruction": "Sort these.", "input": "pear, fig", "output": "fig, pear", "source": 1}]`, alpaca},
+		"Alpaca as CSV": {"Instruction,Input,Output,Source\r\nSort these.,\"pear, fig\",\"fig, pear\",1\r\n", alpaca},
+		"Bailian": {
+			`{"chat_id": 7, "parent_chat_id": -1, "timestamp": 0.5, "input_length": 30, "output_length": 6, "type": "text", "hash_ids": [1, 2]}
+			 {"chat_id": 8, "parent_chat_id": 7, "timestamp": 2.5, "input_length": 45, "output_length": 4, "type": "text", "hash_ids": [1, 2, 3]}`,
+			`0s "" [] [] in 30 out 6 session 1 unused [type] []` + "\n" + `2s "" [] [] in 45 out 4 session 1 unused [type] []`,
+		},
+		"AIPerf": {
+			`{"timestamp": 0, "text": "one", "output_length": 5} {"timestamp": 1500, "text": "two", "image": "a.png"}`,
+			`0s "" ["one"] [] in 0 out 5 session 0 unused [] []` + "\n" + `1.5s "" ["two"] [] in 0 out 0 session 0 unused [image] []`,
+		},
+		"ShareGPT with tools": {
+			`{"tools": "[clock]", "conversations": [{"from": "human", "value": "Time?"}, {"from": "function_call", "value": "clock()", "weight": 1},
+				{"from": "observation", "value": "9:00"}, {"from": "gpt", "value": "Nine."}, {"from": "human", "value": "Thanks."}]}`,
+			`0s "[clock]" ["Time?" "9:00"] ["clock()" "Nine."] in 0 out 0 session 0 unused [conversations.weight] [a last question with no answer is left out]`,
+		},
+	} {
+		if items, err := readAll(t, c.file); err != nil || describe(items) != c.want {
+			t.Errorf("%s: got %v\n%s\nwant\n%s", name, err, describe(items), c.want)
+		}
+	}
+}
+
+func TestParquetReadsAsJSONDoes(t *testing.T) {
+	type message struct {
+		From  string `parquet:"from"`
+		Value string `parquet:"value"`
+	}
+	type row struct {
+		ID            int64     `parquet:"id"`
+		System        *string   `parquet:"system,optional"`
+		Conversations []message `parquet:"conversations,list"`
+	}
+	var file bytes.Buffer
+	rows := []row{{1, new("Be brief."), []message{{"human", "Hi"}, {"gpt", "Hello"}}}, {2, nil, []message{{"human", "Élan?"}, {"gpt", "Zest"}}}}
+	if err := parquet.Write(&file, rows, parquet.Compression(&parquet.Snappy)); err != nil {
+		t.Fatal(err)
+	}
+	want := `0s "Be brief." ["Hi"] ["Hello"] in 0 out 0 session 0 unused [id] []` + "\n" + `0s "" ["Élan?"] ["Zest"] in 0 out 0 session 0 unused [id] []`
+	if items, err := readAll(t, file.String()); err != nil || describe(items) != want {
+		t.Errorf("got %v\n%s", err, describe(items))
+	}
+	if _, err := readAll(t, file.String()[:file.Len()/2]); !strings.Contains(fmt.Sprint(err), "broken Parquet") {
+		t.Errorf("half a file: got %v", err)
+	}
+}
