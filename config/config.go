@@ -98,7 +98,11 @@ type Routing struct {
 	FP8MinTokens int // the length from which FP8 is preferred; 0 follows what is measured
 	Spill        bool
 	SLO          SLO
+	MaxWait      time.Duration // of a conversation that waits for room in a cache; 0 is 24 TTFT objectives, or NoWait
 }
+
+// NoWait is the Routing.MaxWait with which no conversation waits. A file says it with 0.
+const NoWait time.Duration = -1
 
 // SLO holds the latency objectives. A zero sets no objective.
 type SLO struct {

@@ -59,7 +59,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			{Name: "named", DNS: "llama.internal:8000"},
 			{Name: "pods", Kubernetes: config.Kubernetes{Service: "llama", Namespace: "prod", Port: "api", Scheme: "https", Kubeconfig: "/etc/kubeconfig"}},
 		},
-		Routing: config.Routing{Policy: "round-robin", FP8MinTokens: 9000, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
+		Routing: config.Routing{Policy: "round-robin", FP8MinTokens: 9000, MaxWait: 3 * time.Minute, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
 		Aliases: config.Aliases{"chat": "llama", "default": "chat"},
 		Tenants: []config.Tenant{{
 			Name: "search", Keys: []config.Secret{"key", "a${b}", "first", "second"}, Precision: config.FP8, Priority: config.Batch, MaxConcurrency: 64,

@@ -38,6 +38,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"policy":         scalar(d, &c.Routing.Policy, parseText),
 			"fp8_min_tokens": scalar(d, &c.Routing.FP8MinTokens, parseThreshold),
 			"spill":          scalar(d, &c.Routing.Spill, parseBool),
+			"max_wait":       scalar(d, &c.Routing.MaxWait, parseMaxWait),
 			"slo": d.section(fields{
 				"ttft": scalar(d, &c.Routing.SLO.TTFT, parseDuration),
 				"tpot": scalar(d, &c.Routing.SLO.TPOT, parseDuration),

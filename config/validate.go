@@ -45,6 +45,9 @@ func (c Config) check(r *report) {
 	}
 
 	notNegative(r, "routing.fp8_min_tokens", c.Routing.FP8MinTokens)
+	if c.Routing.MaxWait != NoWait {
+		notNegative(r, "routing.max_wait", c.Routing.MaxWait)
+	}
 	notNegative(r, "routing.slo.ttft", c.Routing.SLO.TTFT)
 	notNegative(r, "routing.slo.tpot", c.Routing.SLO.TPOT)
 	positive(r, "timeouts.connect", c.Timeouts.Connect)

@@ -54,6 +54,22 @@ func parseThreshold(text string) (int, error) {
 	return max(n, 1), nil // every request has a token, so 0 and 1 mean the same
 }
 
+func parseMaxWait(text string) (time.Duration, error) {
+	if strings.EqualFold(text, "auto") {
+		return 0, nil
+	}
+	wait, err := parseDuration(text)
+	switch {
+	case err != nil:
+		return 0, err
+	case wait < 0:
+		return 0, errors.New("must not be negative; with 0 no conversation waits")
+	case wait == 0:
+		return NoWait, nil
+	}
+	return wait, nil
+}
+
 func parseShare(text string) (float64, error) {
 	number, percent := strings.CutSuffix(text, "%")
 	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)

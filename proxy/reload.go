@@ -90,6 +90,7 @@ func routingOptions(c *config.Config) routing.Options {
 	return routing.Options{
 		Policy: c.Routing.Policy, FP8MinTokens: c.Routing.FP8MinTokens, NoSpill: !c.Routing.Spill,
 		TTFT: c.Routing.SLO.TTFT, TPOT: c.Routing.SLO.TPOT,
+		MaxWait: max(c.Routing.MaxWait, 0), NoAdmission: c.Routing.MaxWait == config.NoWait,
 		NoQueue: c.Limits.Queue == 0, QueueRequests: c.Limits.Queue, QueueBytes: c.Limits.QueueBytes, ReplicaConcurrency: c.Limits.ReplicaConcurrency,
 	}
 }

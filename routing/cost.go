@@ -82,9 +82,10 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, usualRel
 	slowdown := c.step(own) - c[perStep]
 
 	o.Wait = waitWeight * p.backlog(now)
-	o.Prefill = c.prefill(o.work)
+	o.compute = c.prefill(o.work)
+	o.Prefill = o.compute + o.restoreTime()
 	o.Decode = t.output * (c.step(others) + slowdown)
-	o.Others = othersWeight * others.sequences * (o.Prefill + t.output*slowdown)
+	o.Others = othersWeight * others.sequences * (o.compute + t.output*slowdown)
 	o.Others += usualWeight * usualRelevance * t.output * (c.step(p.usual.batch) - c[perStep])
 	// Another copy of a popular prefix pays for itself, so only what lies beyond it counts as lost.
 	if from := max(o.cached, warmest.match.popular); from < warmest.cached {

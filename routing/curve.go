@@ -10,6 +10,7 @@ const (
 	perStep            // of decoding
 	perSequence        // in a step
 	perContext         // token that a step reads
+	perRestore         // token that comes back from a host cache, which holds no other request up
 	terms
 )
 
@@ -20,8 +21,11 @@ type curve [terms]float64
 type amounts [terms]float64
 
 // publishedCurve is where every fit starts: Llama-3.1-8B on an H100, rounded from the vLLM project's figures.
+// A restore is that model's 128 KiB a token over PCIe 5.
 func publishedCurve() curve {
-	return curve{perRequest: 5e-3, perToken: 30e-6, perPair: 4e-10, perStep: 6.5e-3, perSequence: 25e-6, perContext: 44e-9}
+	return curve{
+		perRequest: 5e-3, perToken: 30e-6, perPair: 4e-10, perStep: 6.5e-3, perSequence: 25e-6, perContext: 44e-9, perRestore: 3e-6,
+	}
 }
 
 // work is an amount of prefill.

@@ -34,6 +34,7 @@ func (r *Router) Dispatch(now time.Duration) []*Ticket {
 	if q.len() <= longQueue || now >= q.nextPass || r.options.ReplicaConcurrency > 0 {
 		done, q.nextPass = r.pass(now), now+passPeriod
 	}
+	done = r.serveHeld(now, done)
 	done, q.refused = append(done, q.refused...), nil
 	return done
 }
@@ -42,7 +43,7 @@ func (r *Router) Dispatch(now time.Duration) []*Ticket {
 // the model that now serves their name.
 func (r *Router) refuseStranded(now time.Duration) {
 	q := &r.queue
-	for _, t := range slices.Concat(q.timely, q.deferred) {
+	for _, t := range slices.Concat(q.timely, q.deferred, q.held) {
 		if len(r.eligible(now, t)) == 0 {
 			q.refuse(t, ErrNoReplica)
 		} else if m := r.names[t.request.Model].model; m != t.model {
@@ -58,7 +59,9 @@ func (r *Router) refuseStranded(now time.Duration) {
 func (r *Router) pass(now time.Duration) []*Ticket {
 	q := &r.queue
 	for _, p := range r.replicas {
-		p.nextInLine = nil
+		if !p.nextInLine.waitsForSeat() || now >= q.nextHeldPass {
+			p.nextInLine = nil
+		}
 	}
 	q.deferOlder(now - r.options.timelyFor())
 	var placed []*Ticket
@@ -113,6 +116,8 @@ func (r *Router) serve(now time.Duration, line *[]*Ticket, placed []*Ticket) []*
 		if blocked := r.queue.blocked(t); *blocked < lookahead && (!t.deferred || !t.model.skipsDeferred) {
 			if r.leaves(now, t) {
 				placed = append(placed, t)
+			}
+			if t.phase != queued || t.held {
 				continue
 			}
 			*blocked++
@@ -122,11 +127,17 @@ func (r *Router) serve(now time.Duration, line *[]*Ticket, placed []*Ticket) []*
 	return placed
 }
 
-// leaves tries to place a queued ticket.
+// leaves tries to place a queued ticket. One that finds no room in a cache moves to the held line, and stays there.
 func (r *Router) leaves(now time.Duration, t *Ticket) bool {
-	if r.try(now, t) != nil || t.phase == queued {
-		return false
+	held, _ := r.try(now, t) // one that has no replica is refused by refuseStranded
+	if t.phase != queued {
+		r.queue.remove(t)
+		return true
 	}
-	r.queue.remove(t)
-	return true
+	if held && !t.held {
+		r.queue.unlist(t)
+		t.held, t.owed, t.triedAt = true, false, now
+		r.queue.insert(t)
+	}
+	return false
 }

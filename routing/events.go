@@ -82,7 +82,7 @@ func (f *followed) noteEnd(t *Ticket, record *timing.Record) {
 		}
 		w.total = w.prompt + max(t.made, float64(record.OutputTokens))/t.sequences
 	}
-	for n := t.indexed.last; n != nil; n = n.parent {
+	for n := t.onGPU.last; n != nil; n = n.parent {
 		n.witness = w
 	}
 }

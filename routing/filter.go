@@ -21,12 +21,14 @@ const (
 type offer struct {
 	Candidate
 	listing
-	match  match
-	cached float64 // tokens that the replica is expected to reuse
-	work   work    // the prefill that remains
-	tie    uint64  // the lowest wins among equal costs
-	alone  float64 // seconds that the request would take on this replica if it were cold and idle
-	busy   bool    // the replica could not start the request now
+	match   match
+	cached  float64 // tokens that the replica is expected to reuse
+	restore float64 // of the match, the tokens that only its host cache has
+	compute float64 // seconds of prefill
+	work    work    // the prefill that remains
+	tie     uint64  // the lowest wins among equal costs
+	alone   float64 // seconds that the request would take on this replica if it were cold and idle
+	busy    bool    // the replica could not start the request now
 
 	counted Signal // match.tokens as the engine counts them, if its events say
 }
@@ -34,8 +36,10 @@ type offer struct {
 // ttft predicts the seconds from now to the first token.
 func (o *offer) ttft(now time.Duration) float64 {
 	p := o.replica
-	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch()))
+	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch())) + o.restoreTime()
 }
+
+func (o *offer) restoreTime() float64 { return o.replica.curve[perRestore] * o.restore }
 
 func (t *Ticket) allows(h listing) bool { return h.replica.state == Healthy && t.suits(h) }
 
@@ -168,12 +172,7 @@ func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
 		p := o.replica
 		p.curve = p.expectedCurve(t.model, fitted)
 		o.tie = rendezvous(key, p)
-		if !p.NoPrefixCache {
-			o.match = p.cache.gpu.match(t)
-		}
-		if p.events.ever {
-			o.confirm(t)
-		}
+		o.findCached(t)
 		prompt := t.prompt
 		if o.maxLen > 0 {
 			prompt = min(prompt, float64(o.maxLen)*t.sequences) // any more is refused at once

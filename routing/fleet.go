@@ -2,6 +2,7 @@ package routing
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -32,6 +33,9 @@ type Replica struct {
 	Models        []Model // the base model first
 	KVTokens      int     // 0 if unknown
 	NoPrefixCache bool
+
+	HostCache    bool // it keeps a copy of its cache in host memory; one that is not declared is found from Signals.HostHits
+	HostKVTokens int  // the size of that; 0 if unknown
 }
 
 const (
@@ -48,6 +52,7 @@ type replica struct {
 	ledger
 	scraped
 	recentSpeed
+	seats
 	cache cacheIndex
 
 	state         State
@@ -71,11 +76,15 @@ func (r *Router) Upsert(_ time.Duration, d Replica) {
 		p = &replica{state: Down, seed: xxh3.HashString(d.ID), ledger: newLedger(), cache: newCacheIndex(), scraped: scraped{density: 1}}
 		r.byID[d.ID], r.replicas = p, append(r.replicas, p)
 	} else if p.Pool == d.Pool && p.Precision == d.Precision && p.KVTokens == d.KVTokens &&
-		p.NoPrefixCache == d.NoPrefixCache && slices.Equal(p.Models, d.Models) {
+		p.NoPrefixCache == d.NoPrefixCache && p.HostCache == d.HostCache && p.HostKVTokens == d.HostKVTokens && slices.Equal(p.Models, d.Models) {
 		return
 	}
 	d.Models = slices.Clone(d.Models)
+	sameCache := p.NoPrefixCache == d.NoPrefixCache && p.HostCache == d.HostCache && p.HostKVTokens == d.HostKVTokens
 	p.Replica = d
+	if !sameCache {
+		p.describeCache()
+	}
 	r.index()
 }
 
@@ -109,6 +118,7 @@ func (r *Router) SetState(now time.Duration, id string, state State) {
 func (r *Router) Restarted(_ time.Duration, id string) {
 	if p := r.byID[id]; p != nil {
 		p.cache, p.slowdown, p.scraped = newCacheIndex(), speedRatio{}, scraped{density: 1}
+		p.describeCache()
 	}
 }
 
@@ -122,9 +132,10 @@ func (r *Router) index() {
 			pools = append(pools, p.pool)
 		}
 		if !slices.Contains(models, p.pool.model) {
-			models, p.pool.model.replicas = append(models, p.pool.model), 0
+			models, p.pool.model.replicas, p.pool.model.shortTokens = append(models, p.pool.model), 0, math.Inf(1)
 		}
-		p.pool.model.replicas++
+		m := p.pool.model
+		m.replicas, m.shortTokens = m.replicas+1, min(m.shortTokens, max(shortShare*p.capacity(), leastShort))
 	}
 	r.models, r.pools, r.queue.recheck = models, pools, true
 	r.indexNames()

@@ -87,13 +87,14 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 		cached := float64(t.placement.CachedTokens) * prompt / float64(max(t.placement.PromptTokens, 1))
 		if record.CachedKnown {
 			cached = float64(record.CachedTokens)
-			p.cache.hits.reply(t.promised*prompt/t.prompt, cached)
+			p.learnFromReply(t.expected, cached*t.prompt/prompt)
 		}
 		own = prefillOf(min(max(cached, 0), prompt), prompt)
 	}
 	p.pool.meanPrefill.add(t.workTime, 1, fitMemory)
 
 	first, rest := firstToken(own.plus(t.ahead), t.met), t.decoded(record)
+	first[perRestore] = t.expected.restore
 	switch {
 	case record.Events > 0:
 		t.measure(first, seconds(record.TTFT), 1)

@@ -59,7 +59,6 @@ type entry struct {
 	index    int // in ledger.tickets
 	resident pin // in ledger.prompts
 
-	promised float64 // tokens that the cache index held
 	work     work
 	workTime float64
 	ahead    work  // prefill that it had to wait for
@@ -133,7 +132,7 @@ func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 	t.phase = prefilling
 	t.entry = entry{
 		replica: p, index: len(p.tickets),
-		promised: o.match.tokens, work: o.work, workTime: p.curve.prefill(o.work), met: p.running,
+		work: o.work, workTime: p.curve.prefill(o.work), met: p.running,
 	}
 	if p.prefilling == 0 {
 		p.pendingSince = now
@@ -225,7 +224,7 @@ func (p *replica) close(now time.Duration, t *Ticket, computed bool) {
 	if t.resident.last == nil {
 		p.private -= t.prompt
 	}
-	t.resident.release(0)
+	t.resident.release(now, 0)
 	t.resident = pin{}
 	p.prompts.dropIdle()
 	if len(p.tickets) == 0 { // clear what rounding has left

@@ -12,30 +12,32 @@ const (
 
 // baseModel is what has been learned of one model's replicas, and how loaded they are. Its adapters and aliases share it.
 type baseModel struct {
-	name     string
-	replicas int
+	name        string
+	replicas    int
+	shortTokens float64 // a prompt that adds no more to a cache never waits for room
 
 	speed      speedRatio // of all its pools, against the published curve
 	breakEven  int        // as measured; see fp8From
 	measured   uint64     // answers learned from
 	tpotMisses average    // the share of recent answers that missed the TPOT objective
 
-	fairness fairness
+	conversations *conversations
+	fairness      fairness
 	queueState
 }
 
 // queueState is one model's part in the queue.
 type queueState struct {
-	timely, deferred int     // queued tickets
-	debt             float64 // tokens owed to the deferred
-	late             average // the share of recent requests that were deferred or refused
+	timely, deferred, held int     // queued tickets
+	debt                   float64 // tokens owed to the deferred
+	late                   average // the share of recent requests that were deferred or refused
 
 	saturatedUntil, overflowsUntil time.Duration
 	skipsDeferred                  bool // in the present pass
 }
 
 func newBaseModel(name string) *baseModel {
-	return &baseModel{name: name, breakEven: publishedBreakEven, fairness: fairness{demands: map[account]*demand{}}}
+	return &baseModel{name: name, conversations: newConversations(), breakEven: publishedBreakEven, fairness: fairness{demands: map[account]*demand{}}}
 }
 
 // saturated reports whether more is asked of the model's replicas than they can do.

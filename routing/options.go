@@ -37,6 +37,9 @@ type Options struct {
 	QueueBytes         int64 // 256 MiB if zero
 	ReplicaConcurrency int   // a hard limit on each replica's requests; 0 goes by load alone
 
+	MaxWait     time.Duration // of a conversation that waits for room in a cache; 24 TTFT objectives if zero
+	NoAdmission bool          // none waits for that
+
 	Seed uint64 // read by New only
 }
 
@@ -46,16 +49,21 @@ const (
 	defaultQueueBytes        = 256 << 20
 )
 
+// DefaultMaxWait is Options.MaxWait for a TTFT objective, unless it is set.
+// A longer wait lets more agents share a fleet at full speed, and is harder on those who wait.
+func DefaultMaxWait(ttft time.Duration) time.Duration { return 24 * ttft }
+
 func (o Options) resolve() (Options, error) {
 	o.Policy = cmp.Or(o.Policy, costPolicy)
 	if !slices.Contains(Policies(), o.Policy) {
 		return o, fmt.Errorf("unknown policy %q: use one of %s", o.Policy, strings.Join(Policies(), ", "))
 	}
-	if o.FP8MinTokens < 0 || o.TTFT < 0 || o.TPOT < 0 || o.QueueRequests < 0 || o.QueueBytes < 0 || o.ReplicaConcurrency < 0 {
+	if o.FP8MinTokens < 0 || o.TTFT < 0 || o.TPOT < 0 || o.MaxWait < 0 || o.QueueRequests < 0 || o.QueueBytes < 0 || o.ReplicaConcurrency < 0 {
 		return o, errors.New("a routing threshold, objective or limit is negative")
 	}
 	o.TTFT = cmp.Or(o.TTFT, defaultTTFT)
 	o.TPOT = cmp.Or(o.TPOT, defaultTPOT)
+	o.MaxWait = cmp.Or(o.MaxWait, DefaultMaxWait(o.TTFT))
 	o.QueueRequests = cmp.Or(o.QueueRequests, defaultQueueRequests)
 	o.QueueBytes = cmp.Or(o.QueueBytes, defaultQueueBytes)
 	return o, nil

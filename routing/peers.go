@@ -33,6 +33,7 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 	}
 	r.queue.rank(t)
 	t.model.fairness.note(now, t)
+	t.model.conversations.recognise(now, t, &r.options)
 	p.settle(now)
 	p.fade(now, r.horizon(t))
 	offers := []offer{{listing: listing{replica: p}}}
@@ -45,8 +46,8 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 // Recall notes that a replica was sent a prompt some time ago. Call it in the order in which they were sent.
 func (r *Router) Recall(id string, q Request) {
 	if t, p := r.newTicket(q), r.byID[id]; t != nil && p != nil && !p.NoPrefixCache {
-		p.cache.gpu.pin(t).release(t.output)
-		p.trimIndex()
+		p.pinPrompt(t)
+		p.noteAnswer(0, t, t.output, true)
 	}
 }
 

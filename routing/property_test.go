@@ -37,7 +37,7 @@ func (c *chaos) step() {
 		signal := func(most float64) Signal {
 			return Signal{pick(c, 0, most/2, most, most*c.random.Float64(), -1, math.NaN(), math.Inf(1)), c.random.IntN(4) > 0}
 		}
-		c.Observe(c.now, id, Signals{signal(1), signal(8), signal(8), signal(5), signal(1e5), signal(1e6)})
+		c.Observe(c.now, id, Signals{signal(1), signal(8), signal(8), signal(5), signal(1e5), signal(1e6), signal(1e4)})
 	case n < 96:
 		c.SetState(c.now, id, pick(c, Healthy, Healthy, Healthy, Down, Draining))
 	case n < 98:

@@ -25,14 +25,15 @@ func (o *Options) timelyFor() time.Duration { return time.Duration(timelyShare *
 // The deferred, who are late or in batch, get what is left, but never less than a fixed share.
 type queue struct {
 	timely, deferred []*Ticket // each in order of class, then turn
+	held             []*Ticket // waiting for room in a cache, in the same order
 	refused          []*Ticket // not yet returned by Dispatch
 	bytes            int64
 	tenants          map[account]*share // of those with queued tickets
 
-	clock    float64 // of start-time fair queueing, in tokens: the latest turn served
-	nextPass time.Duration
-	recheck  bool   // the fleet has changed
-	lanes    []lane // scratch space of one pass
+	clock                  float64 // of start-time fair queueing, in tokens: the latest turn served
+	nextPass, nextHeldPass time.Duration
+	recheck                bool   // the fleet has changed
+	lanes                  []lane // scratch space of one pass
 }
 
 // class is a priority. Its value is its place in line, the lowest first.
@@ -65,6 +66,10 @@ type standing struct {
 	lane     uint64 // the same for tickets with the same eligible replicas
 	deferred bool
 	owed     bool // it goes next
+
+	held               bool
+	needs              float64 // the least room that would have admitted it, in tokens
+	triedAt, heldUntil time.Duration
 }
 
 // lane counts the tickets with one set of eligible replicas that could not start in this pass.
@@ -94,7 +99,7 @@ func (t *Ticket) outranks(u *Ticket) bool {
 	return t.tenant != u.tenant && t.turn < u.turn
 }
 
-func (q *queue) len() int { return len(q.timely) + len(q.deferred) }
+func (q *queue) len() int { return len(q.timely) + len(q.deferred) + len(q.held) }
 
 // deferOlder defers the timely tickets that arrived before an instant.
 func (q *queue) deferOlder(than time.Duration) {
@@ -124,6 +129,9 @@ func (q *queue) rank(t *Ticket) {
 
 // line returns the line that t belongs in, and its model's count of tickets there.
 func (q *queue) line(t *Ticket) (line *[]*Ticket, count *int) {
+	if t.held {
+		return &q.held, &t.model.held
+	}
 	if t.deferred {
 		return &q.deferred, &t.model.deferred
 	}
@@ -180,17 +188,19 @@ func (b *queueState) overflowed(now time.Duration, o *Options) {
 }
 
 // displacedBy returns those last in line who free so many tickets and bytes for t, or nil if too few would give way.
-// A ticket gives way to a higher class, and to a tenant that would still hold less than its own.
+// A ticket gives way to a higher class, and to a tenant that would still hold less than its own. One that waits for
+// room in a cache also gives way to one that does not.
 func (q *queue) displacedBy(t *Ticket, tickets int, bytes int64) (losers []*Ticket) {
 	held := t.size()
 	if s := q.tenants[t.account]; s != nil {
 		held += s.tokens
 	}
 	lost := map[account]float64{}
-	for _, line := range [...][]*Ticket{q.deferred, q.timely} {
+	for _, line := range [...][]*Ticket{q.held, q.deferred, q.timely} {
 		for _, last := range slices.Backward(line) {
 			left := q.tenants[last.account].tokens - lost[last.account] - last.size()
-			if last.class < t.class || last.class == t.class && left <= held {
+			yields := left > held || last.held && !t.held
+			if last.class < t.class || last.class == t.class && !yields {
 				break
 			}
 			lost[last.account] += last.size()

@@ -37,6 +37,7 @@ type Request struct {
 	Tenant  string    // tenants share the queue fairly, by tokens
 	Batch   bool      // waits behind interactive requests
 	Arrival time.Duration
+	Session uint64 // a hash of the client's name for the conversation, or 0; it keeps a seat when the prompt is rewritten
 
 	Retry      bool      // goes first, and is exempt from the queue's bounds
 	Avoid      []string  // replicas to use only if no other is eligible
@@ -73,7 +74,7 @@ type Candidate struct {
 	CachedTokens int     `json:"cached_tokens"`
 
 	Wait       float64 `json:"wait_s"`       // for prefills that are ahead, weighted
-	Prefill    float64 `json:"prefill_s"`    // of what is not cached
+	Prefill    float64 `json:"prefill_s"`    // of what is not cached, and the restore of what only a host cache has
 	Decode     float64 `json:"decode_s"`     // of the expected answer
 	Others     float64 `json:"others_s"`     // delay to the replica's other requests, present and usual
 	Cache      float64 `json:"cache_s"`      // recomputing what another replica holds
@@ -104,9 +105,13 @@ type Ticket struct {
 	prompt, output float64 // expected tokens; output is per sequence
 	sequences      float64
 
-	standing     // in the queue
-	entry        // in a replica's ledger
-	indexed  pin // in a replica's cache index
+	conversation *conversation // nil for a first turn
+	followUp     bool
+	before       earlier
+
+	standing // in the queue
+	entry    // in a replica's ledger
+	indexed  // in its cache index
 }
 
 // Placement reports where the request goes, once it has been placed.

@@ -60,7 +60,7 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 		return 0
 	}
 	backlog, worked, step := max(p.remaining(now), 0), p.worked(now), p.curve.step(p.batch())
-	before, after := r.outlook(p, backlog, p.batch()), r.outlook(p, backlog+o.Prefill, p.batchWith(t))
+	before, after := r.outlook(p, backlog, p.batch()), r.outlook(p, backlog+o.compute, p.batchWith(t))
 
 	if after.stall+after.tpot < harmlessGap*seconds(r.options.TPOT) {
 		return 0 // no gap between tokens would come near the objective

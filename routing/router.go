@@ -64,12 +64,16 @@ func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
 	}
 	r.queue.rank(t)
 	t.model.fairness.note(now, t)
-	if err := r.try(now, t); err != nil {
-		return nil, err
+	t.model.conversations.recognise(now, t, &r.options)
+	held, err := r.try(now, t)
+	t.held, t.triedAt = held, now
+	if err == nil && t.phase == queued && !r.queue.add(now, t, &r.options) {
+		err = ErrQueueFull
 	}
-	if t.phase == queued && !r.queue.add(now, t, &r.options) {
+	if err != nil {
 		t.phase = refused
-		return nil, ErrQueueFull
+		t.model.conversations.pause(now, t, false, &r.options)
+		return nil, err
 	}
 	return t, nil
 }
@@ -85,24 +89,29 @@ func (r *Router) newTicket(q Request) *Ticket {
 	return t
 }
 
-// try places t if the replica that suits it can start it now.
-func (r *Router) try(now time.Duration, t *Ticket) error {
+// try places t if the replica that suits it can start it now. If not, it reports whether t waits for room in a cache.
+func (r *Router) try(now time.Duration, t *Ticket) (held bool, err error) {
 	offers := r.eligible(now, t)
 	if len(offers) == 0 {
-		return ErrNoReplica
+		return false, ErrNoReplica
 	}
 	if offers = r.available(now, t, offers); len(offers) == 0 {
-		return nil
+		return false, nil
 	}
 	r.matchPrefixes(t, offers)
 	if r.score != nil {
 		r.score(r, t, offers)
 		t.placement.ByCost = r.compareWithCost(now, t, offers)
 		r.place(now, t, r.cheapest(offers))
-	} else if ranked := r.rankByCost(now, t, offers); chooseOpen(t, ranked) {
+		return false, nil
+	}
+	if offers = r.admitting(now, t, offers); len(offers) == 0 {
+		return true, nil
+	}
+	if ranked := r.rankByCost(now, t, offers); chooseOpen(t, ranked) {
 		r.place(now, t, ranked)
 	}
-	return nil
+	return false, nil
 }
 
 // place gives t to the first of the offers.
@@ -134,7 +143,9 @@ func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	o.replica.lastPlacement = r.placements
 	t.model.fairness.placed += t.size()
 	o.replica.open(now, t, o)
-	o.replica.notePrompt(t)
+	o.replica.notePrompt(t, o)
+	o.replica.counted = false
+	t.model.conversations.seat(t)
 	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > r.options.TTFT
 }
 
@@ -147,20 +158,23 @@ func (r *Router) Progress(now time.Duration, t *Ticket, events int) {
 
 // Finish ends a ticket, whatever became of it. The record is of this attempt alone, timed from its placement.
 func (r *Router) Finish(now time.Duration, t *Ticket, record timing.Record) {
+	if t.phase == finished {
+		return
+	}
+	computed := t.replica != nil && (record.Outcome == timing.OK || t.made > 0)
+	t.model.conversations.pause(now, t, computed, &r.options)
 	switch t.phase {
 	case queued:
 		r.queue.remove(t)
 	case prefilling, decoding:
 		t.replica.events.noteEnd(t, &record)
-		computed := record.Outcome == timing.OK || t.made > 0
 		t.replica.close(now, t, computed)
-		t.replica.noteAnswer(t, max(t.made, float64(record.OutputTokens))/t.sequences, computed)
+		t.replica.noteAnswer(now, t, max(t.made, float64(record.OutputTokens))/t.sequences, computed)
 		if record.Outcome == timing.OK {
 			r.learn(t, &record)
 		}
 	case refused:
 		r.queue.refused = slices.DeleteFunc(r.queue.refused, func(other *Ticket) bool { return other == t })
-	case finished:
 	}
 	t.phase, t.request.Blocks = finished, nil
 }

@@ -22,10 +22,11 @@ type Signal struct {
 	Known bool
 }
 
-// Signals is one scrape of a replica. KVUsage is a share from 0 to 1; the last three are counters.
+// Signals is one scrape of a replica. KVUsage is a share from 0 to 1; the last four are counters.
 type Signals struct {
 	KVUsage, Running, Waiting            Signal
 	Preemptions, CacheHits, CacheQueries Signal
+	HostHits                             Signal // tokens restored from a host cache, which CacheHits does not count
 }
 
 // scraped is what scrapes add to a replica's ledger.
@@ -54,7 +55,7 @@ func (r *Router) Observe(now time.Duration, id string, s Signals) {
 	if p == nil {
 		return
 	}
-	for _, signal := range [...]*Signal{&s.KVUsage, &s.Running, &s.Waiting, &s.Preemptions, &s.CacheHits, &s.CacheQueries} {
+	for _, signal := range [...]*Signal{&s.KVUsage, &s.Running, &s.Waiting, &s.Preemptions, &s.CacheHits, &s.CacheQueries, &s.HostHits} {
 		if !signal.Known || !(signal.Value >= 0) || math.IsInf(signal.Value, 0) {
 			*signal = Signal{}
 		}
@@ -69,7 +70,7 @@ func (r *Router) Observe(now time.Duration, id string, s Signals) {
 	}
 	r.foreignLoad.note(p)
 	p.mostSequences, p.mostResident, p.leastResident = p.all.sequences, p.resident(), p.resident()
-	p.cache.hits.scrape(s.CacheHits, s.CacheQueries)
+	p.learnFromCounters(s)
 	if len(p.tickets) == 0 {
 		p.slowdown.fade() // or a replica that was once slow would never be tried again
 	}

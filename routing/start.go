@@ -54,7 +54,7 @@ func (r *Router) atTPOTLimit(t *Ticket, o *offer) bool {
 	p := o.replica
 	limit, slowdown, prefill := seconds(r.options.TPOT), p.streamSlowdown(), p.prefillShare()
 	if t.model.overloaded() {
-		limit, prefill = limit*overloadedTPOT, prefill+min(o.Prefill/p.horizon, overloadedPrefill)
+		limit, prefill = limit*overloadedTPOT, prefill+min(o.compute/p.horizon, overloadedPrefill)
 	}
 	return slowdown*p.curve[perStep] < hopelessStep*limit && slowdown*p.curve.step(p.batch()) > limit*(1-slowdown*prefill)
 }

@@ -1,6 +1,9 @@
 package routing
 
-import "sort"
+import (
+	"sort"
+	"time"
+)
 
 const (
 	// maxRuns bounds a tree's memory when prompts are tiny. Fewer would forget prefixes that a replica still has.
@@ -33,7 +36,9 @@ type run struct {
 	prev, next *run
 	children   int32
 	users      int32
-	born, uses uint32 // prefixTree.prompts when it was added, and how many prompts have used it since
+	usedAt     time.Duration // when it was last released
+	followUp   bool          // the last prompt to use it continued a conversation
+	born, uses uint32        // prefixTree.prompts when it was added, and how many prompts have used it since
 }
 
 // match is what a tree holds of one prompt.
@@ -115,7 +120,7 @@ func (s *prefixTree) pin(t *Ticket) pin {
 		}
 		n.users++
 		n.uses++
-		last = n
+		n.followUp, last = t.followUp, n
 	}
 	return pin{s, last}
 }
@@ -155,7 +160,7 @@ func (s *prefixTree) split(n *run, blocks int, tokens float64) *run {
 }
 
 // release unpins the prompt, and notes the tokens of the answer that followed it.
-func (h pin) release(answer float64) {
+func (h pin) release(now time.Duration, answer float64) {
 	s := h.tree
 	if h.last != nil && answer > 0 {
 		s.tokens += answer - h.last.answer
@@ -165,7 +170,7 @@ func (h pin) release(answer float64) {
 		n.users--
 		if n.users == 0 {
 			s.pinned -= n.tokens
-			n.prev, n.next = s.idle.prev, &s.idle
+			n.usedAt, n.prev, n.next = now, s.idle.prev, &s.idle
 			n.prev.next, s.idle.prev = n, n
 		}
 	}

@@ -25,6 +25,7 @@ routing:
   policy: round-robin
   fp8_min_tokens: 9000
   spill: false
+  max_wait: 3m
   slo: {ttft: 1.5s, tpot: 12.5ms}
 aliases:
   chat: llama

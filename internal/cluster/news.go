@@ -41,16 +41,17 @@ type placed struct {
 	Stream    bool   `json:"stream,omitempty"`
 	Tenant    string `json:"tenant,omitempty"`
 	Batch     bool   `json:"batch,omitempty"`
+	Session   uint64 `json:"session,omitempty"` // a hash of the client's name for the conversation
 }
 
 func placedOf(ticket uint64, replica string, q routing.Request) placed {
-	return placed{ticket, replica, q.Model, q.Blocks, q.Bytes, q.Tokens, q.Messages, q.Media, q.MaxTokens, q.Sequences, q.Stream, q.Tenant, q.Batch}
+	return placed{ticket, replica, q.Model, q.Blocks, q.Bytes, q.Tokens, q.Messages, q.Media, q.MaxTokens, q.Sequences, q.Stream, q.Tenant, q.Batch, q.Session}
 }
 
 func (p *placed) request(now time.Duration) routing.Request {
 	return routing.Request{
 		Model: p.Model, Blocks: p.Blocks, Bytes: p.Bytes, Tokens: p.Tokens, Messages: p.Messages, Media: p.Media,
-		MaxTokens: p.MaxTokens, Sequences: p.Sequences, Stream: p.Stream, Tenant: p.Tenant, Batch: p.Batch, Arrival: now,
+		MaxTokens: p.MaxTokens, Sequences: p.Sequences, Stream: p.Stream, Tenant: p.Tenant, Batch: p.Batch, Session: p.Session, Arrival: now,
 	}
 }
 

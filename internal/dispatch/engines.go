@@ -47,6 +47,7 @@ func (e *engineTable) add(now time.Duration, p *Replica) {
 	}
 	description := routing.Replica{
 		Pool: p.poolName(), Precision: p.precision(), KVTokens: p.report.Cache.Tokens / len(ids), NoPrefixCache: p.report.Cache.PrefixCachingOff,
+		HostCache: p.report.Cache.Host, HostKVTokens: p.report.Cache.HostTokens / len(ids),
 	}
 	for _, m := range p.report.Models {
 		description.Models = append(description.Models, routing.Model{Name: m.ID, MaxLen: m.MaxModelLen, Adapter: m.Parent != ""})
@@ -98,6 +99,7 @@ func (e *engineTable) observe(now time.Duration, p *Replica, before fleet.Report
 		e.router.Observe(now, id, routing.Signals{
 			KVUsage: routing.Signal(load.KVUsage), Running: routing.Signal(load.Running), Waiting: routing.Signal(load.Waiting),
 			Preemptions: routing.Signal(load.Preemptions), CacheHits: routing.Signal(load.CacheHits), CacheQueries: routing.Signal(load.CacheQueries),
+			HostHits: routing.Signal(load.HostHits),
 		})
 	}
 }

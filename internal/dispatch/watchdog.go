@@ -49,7 +49,7 @@ func (d *Dispatcher) sweep(now time.Duration) {
 		}
 	}
 	for _, l := range d.waiting {
-		if now-l.submitted > l.need.Timeouts.FirstToken {
+		if now-max(l.submitted, l.ticket.HeldUntil()) > l.need.Timeouts.FirstToken {
 			d.refuse(now, l, ErrQueueWait)
 		}
 	}

@@ -61,6 +61,9 @@ type Cache struct {
 	Tokens           int    // capacity over all engines; 0 is unknown
 	PrefixCachingOff bool
 	Engines          int // data-parallel; 0 is unknown
+
+	Host       bool // it keeps a copy of the cache in host memory
+	HostTokens int  // the capacity of that, over all engines; 0 is unknown
 }
 
 // Load is a scrape, summed over data-parallel engines.
@@ -72,6 +75,7 @@ type Load struct {
 	// Counters since the process started.
 	Preemptions  Reading
 	CacheHits    Reading
+	HostHits     Reading // tokens loaded from outside the GPU, which CacheHits leaves out
 	CacheQueries Reading
 	Progress     Reading // prompt and generated tokens
 }

@@ -21,6 +21,8 @@ const (
 	oldCacheHits    = "vllm:gpu_prefix_cache_hits_total"
 	cacheQueries    = "vllm:prefix_cache_queries_total"
 	oldCacheQueries = "vllm:gpu_prefix_cache_queries_total"
+	hostHits        = "vllm:external_prefix_cache_hits_total"
+	hostConfig      = "vllm:kv_offload_config_info"
 	running         = "vllm:num_requests_running"
 	waiting         = "vllm:num_requests_waiting"
 	preemptions     = "vllm:num_preemptions_total"
@@ -68,6 +70,7 @@ func (s *scraper) read(page []byte) (scrape, error) {
 			return scrape{}, err
 		}
 		s.parsedSettings, s.cache = string(s.settings), cacheOf(families[cacheConfig].GetMetric())
+		s.cache.Host, s.cache.HostTokens = hostCacheOf(families[cacheConfig].GetMetric(), families[hostConfig].GetMetric())
 	}
 	families, err := s.parser.TextToMetricFamilies(bytes.NewReader(s.samples))
 	if err != nil {
@@ -105,6 +108,7 @@ func loadOf(series func(name string) []*dto.Metric) Load {
 		Waiting:      sum(waiting),
 		Preemptions:  sum(preemptions),
 		CacheHits:    sum(cacheHits).or(sum(oldCacheHits)),
+		HostHits:     sum(hostHits),
 		CacheQueries: sum(cacheQueries).or(sum(oldCacheQueries)),
 		Progress:     Reading{prompt.Value + output.Value, prompt.Known || output.Known},
 	}
@@ -156,9 +160,9 @@ func (s *scraper) filterLines(page []byte) {
 			}
 		}
 		switch string(name) {
-		case cacheConfig:
+		case cacheConfig, hostConfig:
 			s.settings = append(append(s.settings, line...), '\n')
-		case kvUsage, oldKVUsage, cacheHits, oldCacheHits, cacheQueries, oldCacheQueries,
+		case kvUsage, oldKVUsage, cacheHits, oldCacheHits, hostHits, cacheQueries, oldCacheQueries,
 			running, waiting, preemptions, promptTokens, outputTokens, loraRequests, processStart:
 			s.samples = append(append(s.samples, line...), '\n')
 		}
@@ -206,6 +210,23 @@ func cacheOf(series []*dto.Metric) Cache {
 		cache.Tokens = inBlocks
 	}
 	return cache
+}
+
+// hostCacheOf reads what vLLM says of its KV offloading. Older releases give the size only in GiB, which says nothing of tokens.
+func hostCacheOf(cacheSettings, hostSettings []*dto.Metric) (present bool, tokens int) {
+	perEngine := map[string]int{}
+	for _, engine := range hostSettings {
+		if n, err := strconv.ParseInt(label(engine, "cpu_kv_cache_size_tokens"), 10, 40); err == nil && n > 0 {
+			perEngine[label(engine, "engine")] = int(n)
+		}
+	}
+	for _, n := range perEngine {
+		tokens += n
+	}
+	return tokens > 0 || slices.ContainsFunc(cacheSettings, func(engine *dto.Metric) bool {
+		gib, err := strconv.ParseFloat(label(engine, "kv_offloading_size"), 64)
+		return err == nil && gib > 0
+	}), tokens
 }
 
 func precisionOf(dtype string) string {

@@ -9,7 +9,8 @@ import (
 func describe(id string, precision routing.Precision, model string, profile sim.Profile) routing.Replica {
 	return routing.Replica{
 		ID: id, Pool: string(precision), Precision: precision, KVTokens: profile.KVTokens, NoPrefixCache: profile.NoPrefixCache,
-		Models: []routing.Model{{Name: model, MaxLen: profile.MaxModelLen}},
+		HostKVTokens: profile.HostTokens,
+		Models:       []routing.Model{{Name: model, MaxLen: profile.MaxModelLen}},
 	}
 }
 
@@ -18,6 +19,6 @@ func signals(s sim.Stats) routing.Signals {
 	count := func(n int) routing.Signal { return routing.Signal{Value: float64(n), Known: true} }
 	return routing.Signals{
 		KVUsage: routing.Signal{Value: s.KVUsage, Known: true}, Running: count(s.Running), Waiting: count(s.Waiting),
-		Preemptions: count(s.Preemptions), CacheHits: count(s.CacheHits), CacheQueries: count(s.CacheQueries),
+		Preemptions: count(s.Preemptions), CacheHits: count(s.CacheHits), CacheQueries: count(s.CacheQueries), HostHits: count(s.HostHits),
 	}
 }

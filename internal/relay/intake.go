@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/http1"
@@ -95,9 +93,8 @@ func (in *intake) readHeaders() *dialect.Refusal {
 			}
 		}
 	}
-	if session := h.Peek("X-Session-Id"); len(session) > 0 {
-		j.session = xxh3.Hash(session)
-	}
+	j.namedSession = namedSession(h)
+	j.session = j.namedSession
 	if j.route.format == inspect.Form {
 		in.formType = string(h.ContentType())
 	}

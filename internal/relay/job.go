@@ -25,14 +25,15 @@ type job struct {
 	bodyBytes   int
 	edits       []inspect.Edit // for every attempt
 
-	model      string // behind any alias
-	pin        routing.Precision
-	tenant     string
-	batch      bool
-	session    uint64
-	responseID string // of a stored response that the request names
-	owner      string // the replica that has that response
-	prompt     quarantine.Prompt
+	model        string // behind any alias
+	pin          routing.Precision
+	tenant       string
+	batch        bool
+	session      uint64 // names the conversation: by the client's header, or else by its first messages
+	namedSession uint64 // by the header alone; 0 without one
+	responseID   string // of a stored response that the request names
+	owner        string // the replica that has that response
+	prompt       quarantine.Prompt
 }
 
 // findRoute sets the job's route and target from a request's URI, and returns the route or nil.
@@ -62,7 +63,7 @@ func (j *job) need() dispatch.Need {
 		Request: routing.Request{
 			Model: j.model, Blocks: b.Blocks, Bytes: b.Bytes, Tokens: b.Tokens, Messages: b.Messages, Media: b.Media,
 			MaxTokens: b.MaxTokens, Sequences: b.Sequences, Stream: b.Stream, BodyBytes: j.bodyBytes,
-			Pin: j.pin, Tenant: j.tenant, Batch: j.batch,
+			Pin: j.pin, Tenant: j.tenant, Batch: j.batch, Session: j.namedSession,
 		},
 		Owner: j.owner, Fingerprint: j.prompt.Fingerprint, Timeouts: &j.settings.Timeouts,
 	}
