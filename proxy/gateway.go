@@ -24,6 +24,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/logqueue"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/record"
@@ -35,7 +36,7 @@ const lastWriteTime = time.Second
 
 // Options are what a program can give a Gateway beside its configuration. Every field has a default.
 type Options struct {
-	Logger *slog.Logger
+	Logger *slog.Logger                                                         // is called from a queue, so that no request waits for it
 	Dial   func(ctx context.Context, network, address string) (net.Conn, error) // to replicas and Valkey
 
 	LogRequests bool // log a line for each
@@ -46,6 +47,7 @@ type Options struct {
 
 // Gateway is one running gateway. Its methods are safe for concurrent use.
 type Gateway struct {
+	log      logqueue.Log
 	logger   *slog.Logger
 	clock    clock.Clock
 	settings atomic.Pointer[settings]
@@ -77,7 +79,8 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	if options.Dial == nil {
 		options.Dial = new(net.Dialer).DialContext
 	}
-	g := &Gateway{logger: cmp.Or(options.Logger, slog.Default()), clock: clock.Start(), sourceOf: discovery.New}
+	log := logqueue.Wrap(cmp.Or(options.Logger, slog.Default()))
+	g := &Gateway{log: log, logger: log.Logger, clock: clock.Start(), sourceOf: discovery.New}
 	if err := g.wire(cfg.Cluster, options); err != nil {
 		return nil, err
 	}
@@ -147,7 +150,9 @@ func (g *Gateway) snapshot() metrics.Snapshot {
 	if g.settings.Load() == nil { // An export may come before the first configuration is in.
 		return metrics.Snapshot{}
 	}
-	return g.admin.Snapshot()
+	s := g.admin.Snapshot()
+	s.DroppedLines = g.log.Dropped()
+	return s
 }
 
 func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.AnyHealthy() }
@@ -171,6 +176,7 @@ func (g *Gateway) Serve(client, admin net.Listener) error {
 // Shutdown fails /readyz, stops accepting and lets requests finish. Those that are left when ctx ends,
 // or after timeouts.drain, get an error, and so does the caller.
 func (g *Gateway) Shutdown(ctx context.Context) error {
+	defer g.log.Flush()
 	g.closing.Store(true)
 	err := g.finishRequests(ctx)
 	_ = g.adminServer.Close()

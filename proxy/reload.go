@@ -9,6 +9,7 @@ import (
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/relay"
+	"github.com/kvrouter/kvrouter/internal/resources"
 	"github.com/kvrouter/kvrouter/internal/tenant"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -67,7 +68,10 @@ func (g *Gateway) commit(cfg config.Config, loaded credentials) {
 	if old := g.settings.Load(); old != nil {
 		tenants = old.Directory
 	}
-	g.clientServer.MaxClients.Store(int64(cfg.Limits.Connections))
+	clients := min(cfg.Limits.Connections, resources.ClientRoom())
+	if before := g.clientServer.MaxClients.Swap(int64(clients)); before != int64(clients) && clients < cfg.Limits.Connections {
+		g.logger.Info("the limit on open files allows fewer clients than limits.connections", "clients", clients)
+	}
 	g.memory.SetLimit(min(cfg.Limits.BodyMemory, debug.SetMemoryLimit(-1)/2)) // A negative argument only reads the limit.
 	g.quarantine.SetTerm(cfg.Failover.Quarantine)
 	g.settings.Store(&settings{relay.Settings{Config: cfg, Directory: tenants.With(cfg.Tenants)}, loaded})

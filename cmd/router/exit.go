@@ -16,3 +16,6 @@ type exitError struct {
 func (e exitError) Unwrap() error { return e.error }
 
 func usageError(err error) error { return exitError{err, exitUsage} }
+
+// loggedError is an error that has gone to the log. It is not printed again, since that could wait for a full pipe for ever.
+type loggedError struct{ error }

@@ -42,7 +42,9 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		fmt.Fprintf(root.ErrOrStderr(), "router: %v\nSee '%s --help'.\n", clarifyFlagError(command, err), command.CommandPath())
 		return exitUsage
 	}
-	fmt.Fprintln(root.ErrOrStderr(), "router:", err)
+	if !errors.As(err, new(loggedError)) {
+		fmt.Fprintln(root.ErrOrStderr(), "router:", err)
+	}
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
 	}

@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/capture"
+	"github.com/kvrouter/kvrouter/internal/logqueue"
 	"github.com/kvrouter/kvrouter/internal/reload"
 	"github.com/kvrouter/kvrouter/internal/resources"
 	"github.com/kvrouter/kvrouter/proxy"
@@ -65,6 +68,10 @@ file reloads it. SIGTERM lets requests finish; a second signal ends the process 
 			if err != nil {
 				return err
 			}
+			signal.Ignore(syscall.SIGPIPE) // A log whose reader has gone would otherwise end the process.
+			log := logqueue.Wrap(logger)
+			defer log.Flush()
+			logger = log.Logger
 			options.Logger, options.CaptureLimit = logger, int64(captureMiB)<<20
 			otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { logger.Warn("telemetry was not sent", "error", err) }))
 			klog.SetSlogLogger(logger) // client-go's
@@ -129,19 +136,32 @@ func serve(ctx context.Context, options proxy.Options, path string, load func() 
 	go func() { failed <- gateway.Serve(clients, admin) }()
 	logger.Info("serving", "listen", clients.Addr().String(), "admin", admin.Addr().String(), "policy", cfg.Routing.Policy, "version", version())
 
+	go reloadOnChange(ctx, gateway, changes, load, logger)
+
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		logger.Info("shutting down once the requests under way have finished")
+	}
+	if err = errors.Join(err, gateway.Shutdown(context.Background())); err != nil {
+		logger.Error("the gateway did not stop cleanly", "error", err)
+		return loggedError{err}
+	}
+	return nil
+}
+
+// reloadOnChange has a goroutine of its own, so that a shutdown never waits for the files.
+func reloadOnChange(ctx context.Context, gateway *proxy.Gateway, changes <-chan struct{}, load func() (config.Config, error), logger *slog.Logger) {
 	for {
 		select {
-		case <-changes:
-			if err := gateway.ReloadFrom(load); err != nil {
-				logger.Error("the configuration was not reloaded; the old one stays", "error", err)
-			} else {
-				logger.Info("the configuration was reloaded")
-			}
-		case err := <-failed:
-			return errors.Join(err, gateway.Shutdown(context.Background()))
 		case <-ctx.Done():
-			logger.Info("shutting down once the requests under way have finished")
-			return gateway.Shutdown(context.Background())
+			return
+		case <-changes:
+		}
+		if err := gateway.ReloadFrom(load); err != nil {
+			logger.Error("the configuration was not reloaded; the old one stays", "error", err)
+		} else {
+			logger.Info("the configuration was reloaded")
 		}
 	}
 }

@@ -27,10 +27,14 @@ type Buffer struct {
 	Bytes  []byte
 	budget *Budget
 	loan   *[]byte
+	source int // the size of the buffer that this one is made from
 }
 
 // New returns an empty Buffer.
 func (b *Budget) New() Buffer { return Buffer{budget: b} }
+
+// Derive returns an empty Buffer for another form of b's content, such as the decompressed one. Reserve counts the two as one.
+func (b *Buffer) Derive() Buffer { return Buffer{budget: b.budget, source: cap(b.Bytes)} }
 
 // Reserve makes room for size bytes in all, and reports whether the budget allowed it.
 // No buffer gets more than half of what is left, so that large bodies cannot shut out small ones.
@@ -41,7 +45,7 @@ func (b *Buffer) Reserve(size int) bool {
 	}
 	_, rounded := class(size)
 	others := b.budget.used.Load() - int64(cap(b.Bytes))
-	if others > 0 && others+2*int64(rounded) > b.budget.limit.Load() {
+	if others > int64(b.source) && others+2*int64(rounded) > b.budget.limit.Load() {
 		return false
 	}
 	b.grow(size)

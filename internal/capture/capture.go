@@ -33,6 +33,8 @@ const (
 	// DefaultLimit is a size for a capture that holds some millions of chat requests.
 	DefaultLimit = 1 << 30
 
+	closeTimeout = 2 * time.Second
+
 	queueLength = 4096
 	maxIDs      = 1 << 14 // 8 MiB of prompt; the rest counts as not shared
 	maxModel    = 256     // bytes of its name
@@ -116,8 +118,17 @@ func start(file io.WriteCloser, room int64, logger *slog.Logger) *Writer {
 	w := &Writer{file: file, room: room, key: key, logger: logger, queue: make(chan entry, queueLength), stop: make(chan struct{}), done: make(chan struct{})}
 	w.close = sync.OnceValue(func() error {
 		close(w.stop)
-		<-w.done
-		return errors.Join(w.err, file.Close())
+		closed := make(chan error, 1)
+		go func() {
+			<-w.done
+			closed <- errors.Join(w.err, file.Close())
+		}()
+		select {
+		case err := <-closed:
+			return err
+		case <-time.After(closeTimeout):
+			return errors.New("the capture's disk did not take its last rows in time")
+		}
 	})
 	go w.run()
 	return w
@@ -144,7 +155,7 @@ func (w *Writer) Record(r Request) {
 	}
 }
 
-// Close writes what is queued, and returns the error that stopped the capture, if any did.
+// Close writes what is queued, if the disk takes it within 2 s, and returns the error that stopped the capture, if any did.
 func (w *Writer) Close() error { return w.close() }
 
 func (w *Writer) run() {

@@ -9,22 +9,27 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
 )
 
-const lookEvery = time.Second
+const (
+	lookEvery = time.Second
+	lookTime  = 100 * time.Millisecond // A handshake waits no longer for the files, and then uses the certificate in hand.
+)
 
 // Pair is a certificate and its key, as their files last held them.
 type Pair struct {
 	certFile, keyFile string
 	logger            *slog.Logger
 
-	mu        sync.Mutex
+	current atomic.Pointer[tls.Certificate]
+
+	looking   sync.Mutex // is held while the files are read, and guards the rest
 	looked    time.Time
 	cert, key []byte
-	current   *tls.Certificate
 }
 
 // Load returns nil if no file is named.
@@ -38,15 +43,27 @@ func Load(certFile, keyFile string, logger *slog.Logger) (*Pair, error) {
 
 // Get returns the certificate for a handshake. While the files are broken, as between the writing of the two, the last good one stays.
 func (p *Pair) Get() *tls.Certificate {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if time.Since(p.looked) >= lookEvery {
-		p.looked = time.Now()
+	if !p.looking.TryLock() {
+		return p.current.Load()
+	}
+	if time.Since(p.looked) < lookEvery {
+		p.looking.Unlock()
+		return p.current.Load()
+	}
+	p.looked = time.Now()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer p.looking.Unlock()
 		if err := p.read(); err != nil {
 			p.logger.Warn("the old certificate stays", "error", err)
 		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(lookTime):
 	}
-	return p.current
+	return p.current.Load()
 }
 
 func (p *Pair) read() error {
@@ -58,7 +75,7 @@ func (p *Pair) read() error {
 	if err != nil {
 		return fmt.Errorf("cannot read the certificate's key: %w", err)
 	}
-	if p.current != nil && bytes.Equal(cert, p.cert) && bytes.Equal(key, p.key) {
+	if p.current.Load() != nil && bytes.Equal(cert, p.cert) && bytes.Equal(key, p.key) {
 		return nil
 	}
 	p.cert, p.key = cert, key
@@ -66,7 +83,7 @@ func (p *Pair) read() error {
 	if err != nil {
 		return fmt.Errorf("%s and %s are not a certificate and its key in PEM: %w", p.certFile, p.keyFile, err)
 	}
-	p.current = &loaded
+	p.current.Store(&loaded)
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/discovery"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/resources"
 )
 
 // transport is how a replica is reached. It needs no lock.
@@ -47,7 +48,15 @@ func (t *transport) open(e discovery.Endpoint, dial discovery.Dialer, hangups *h
 	t.conns.Hangups, t.conns.Dial = hangups, t.connect
 }
 
-func (t *transport) connect(ctx context.Context) (net.Conn, error) {
+func (t *transport) connect(ctx context.Context) (conn net.Conn, err error) {
+	err = resources.Attribute(func() error {
+		conn, err = t.dialAndSecure(ctx)
+		return err
+	})
+	return conn, err
+}
+
+func (t *transport) dialAndSecure(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(t.connectTimeout.Load()))
 	defer cancel()
 	conn, err := t.dial(ctx, "tcp", t.address)

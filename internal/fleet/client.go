@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/valyala/fasthttp"
+
+	"github.com/kvrouter/kvrouter/internal/resources"
 )
 
 const (
@@ -87,7 +89,7 @@ func (c *client) get(path string, read func(page []byte) error) error {
 
 // health counts a 4xx as alive, because some servers lack /health or want a key for it.
 func (c *client) health() (Health, error) {
-	err := c.get("/health", func([]byte) error { return nil })
+	err := resources.Attribute(func() error { return c.get("/health", func([]byte) error { return nil }) })
 	status, _ := errors.AsType[statusError](err)
 	switch {
 	case err == nil, status/100 == 2, status/100 == 4:

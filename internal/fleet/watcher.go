@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"net"
 	"sync"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/kvrouter/kvrouter/internal/resources"
 )
 
 // Target is a replica.
@@ -50,6 +53,7 @@ type probe struct {
 	done      chan struct{}
 	health    Health
 	err       error
+	void      bool // The gateway's own overload made it fail, so it is not reported, and the health is that of the probe before.
 	published sync.Once
 }
 
@@ -84,7 +88,9 @@ func (w *Watcher) ProbeNow(ctx context.Context) (alive bool) {
 			return false
 		}
 		if own || !first || p.health != Alive {
-			p.published.Do(func() { w.publish(nil) })
+			if !p.void {
+				p.published.Do(func() { w.publish(nil) })
+			}
 			return p.health == Alive
 		}
 	}
@@ -130,6 +136,9 @@ func (w *Watcher) run(r *reader, interval, offset time.Duration) {
 func (w *Watcher) poll(r *reader) {
 	p, _ := w.joinProbe()
 	<-p.done
+	if p.void {
+		return
+	}
 	var seen Report
 	if p.health == Alive {
 		seen = r.scrape(w.died.Swap(false))
@@ -155,15 +164,20 @@ func (w *Watcher) joinProbe() (p *probe, own bool) {
 	go func() {
 		defer close(p.done)
 		p.health, p.err = w.client.health()
+		w.probing.Lock()
+		defer w.probing.Unlock()
+		w.current = nil
+		if w.latest != nil && errors.Is(p.err, resources.ErrOverloaded) {
+			p.health, p.void = w.latest.health, true
+			return
+		}
 		if p.health != Alive {
 			w.relist.Store(true)
 		}
 		if p.health == Dead {
 			w.died.Store(true)
 		}
-		w.probing.Lock()
-		defer w.probing.Unlock()
-		w.current, w.latest = nil, p
+		w.latest = p
 	}()
 	return p, true
 }

@@ -199,6 +199,6 @@ func (c *client) discardRest() {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}
-	_ = c.SetReadDeadline(time.Now().Add(discardTimeout))
+	_ = c.SetReadDeadline(time.Now().Add(min(discardTimeout, c.headerWait())))
 	_, _ = io.Copy(io.Discard, c.Conn)
 }

@@ -77,7 +77,7 @@ func (c *client) refuse(x *Exchange, err error) {
 	var overflow *fasthttp.ErrSmallBuffer
 	switch {
 	case c.overLimit:
-		c.server.Refuse(x, http.StatusServiceUnavailable, "the gateway has as many connections as limits.connections allows")
+		c.server.Refuse(x, http.StatusServiceUnavailable, "the gateway has as many connections as limits.connections or its file descriptors allow")
 	case errors.As(err, &overflow):
 		c.server.Refuse(x, http.StatusRequestHeaderFieldsTooLarge, "the request's header is larger than 32 KiB")
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -96,6 +96,19 @@ func (x *Exchange) endReading() {
 	x.parser.wire.Reset(nil)
 	parsers.Put(x.parser)
 	x.Header, x.parser = nil, nil
+}
+
+// Target returns the request's path and query, also if the request line has a whole URL. It may be used until ReadBody is called.
+func (x *Exchange) Target() []byte {
+	target := x.Header.RequestURI()
+	scheme, rest, _ := bytes.Cut(target, []byte("://"))
+	if !bytes.EqualFold(scheme, []byte("http")) && !bytes.EqualFold(scheme, []byte("https")) {
+		return target
+	}
+	if i := bytes.IndexAny(rest, "/?#"); i >= 0 {
+		return rest[i:]
+	}
+	return nil
 }
 
 // SetPatience sets how long the client may send or take nothing before a read or write fails.

@@ -14,7 +14,6 @@ import (
 // Limits on a client's connection.
 const (
 	MaxHeader        = 32 << 10
-	maxOverLimit     = 256
 	overLimitTimeout = 2 * time.Second
 	headerTimeout    = 30 * time.Second
 	idleTimeout      = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
@@ -34,17 +33,19 @@ type Server struct {
 	closing  atomic.Bool
 	running  sync.WaitGroup
 	mu       sync.Mutex
+	changed  sync.Cond // A client has gone, or the server is closing.
 	listener net.Listener
 	clients  map[*client]struct{}
+	refused  int // how many of the clients are over the limit
 }
 
 // Serve accepts connections until Shutdown, and then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
 	s.mu.Lock()
-	s.listener, s.clients = listener, map[*client]struct{}{}
+	s.listener, s.clients, s.changed.L = listener, map[*client]struct{}{}, &s.mu
 	s.mu.Unlock()
 	defer listener.Close()
-	for !s.closing.Load() {
+	for s.awaitRoom() {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
@@ -60,16 +61,34 @@ func (s *Server) Serve(listener net.Listener) error {
 	return nil
 }
 
+// awaitRoom waits until another client can be served or refused, and returns false if the server is closing.
+// Clients wait in the system's backlog meanwhile, where they take no descriptor.
+func (s *Server) awaitRoom() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	mostRefused := min(max(int(s.MaxClients.Load())/4, 16), 256)
+	for s.full() && s.refused >= mostRefused && !s.closing.Load() {
+		s.changed.Wait()
+	}
+	return !s.closing.Load()
+}
+
+func (s *Server) full() bool {
+	limit := int(s.MaxClients.Load())
+	return limit > 0 && len(s.clients)-s.refused >= limit
+}
+
 func (s *Server) start(conn net.Conn) {
 	c := newClient(s, conn)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A few connections beyond the limit are kept long enough to be told so.
-	limit, open := int(s.MaxClients.Load()), len(s.clients)
-	c.overLimit = limit > 0 && open >= limit
-	if s.closing.Load() || c.overLimit && open >= limit+maxOverLimit {
+	if s.closing.Load() {
 		c.close()
 		return
+	}
+	if s.full() {
+		c.overLimit = true
+		s.refused++
 	}
 	s.clients[c] = struct{}{}
 	s.running.Go(func() {
@@ -84,14 +103,19 @@ func (s *Server) end(c *client) {
 	}
 	s.mu.Lock()
 	delete(s.clients, c)
+	if c.overLimit {
+		s.refused--
+	}
 	s.mu.Unlock()
 	c.close()
+	s.changed.Signal()
 }
 
 // Shutdown stops accepting, closes idle connections and waits for the requests under way, or until ctx ends.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
 	s.closing.Store(true)
+	s.changed.Signal()
 	if s.listener != nil {
 		_ = s.listener.Close()
 	}

@@ -14,6 +14,7 @@ type Snapshot struct {
 	FP8MinTokens    int      // the length from which FP8 is preferred, in tokens; 0 if there is none
 	PredictionError *float64 // the cost model's recent relative error
 	Contained       int      // entries in quarantine
+	DroppedLines    int64    // of the log, since the start
 	Cluster         *Cluster
 }
 
@@ -66,6 +67,7 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 		contained  = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
 		sharing    = b.gauge("router.cluster.sharing", "1 while the gateway shares through Valkey, 0 while it is on its own.")
 		peers      = b.gauge("router.cluster.peers", "The other gateways that it hears.")
+		dropped    = b.total("router.log.dropped", "Lines that the log did not take.")
 		reloadOK   = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
 	)
 	b.collect(func(o metric.Observer) {
@@ -105,6 +107,7 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(sharing, oneIf(c.Sharing))
 			o.ObserveFloat64(peers, float64(c.Peers))
 		}
+		o.ObserveInt64(dropped, s.DroppedLines)
 		o.ObserveFloat64(reloadOK, oneIf(!m.reloadFailed.Load()))
 	})
 }

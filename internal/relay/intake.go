@@ -137,7 +137,7 @@ func (in *intake) readBody() *dialect.Refusal {
 	if err == nil && in.encoding != "" {
 		compressed := in.raw
 		defer compressed.Release()
-		in.raw = in.relay.Memory.New()
+		in.raw = compressed.Derive()
 		err = http1.Decompress(&in.raw, compressed.Bytes, in.encoding, limit)
 	}
 	if err != nil {

@@ -49,7 +49,7 @@ type Relay struct {
 // Handle serves one request.
 func (rl *Relay) Handle(x *http1.Exchange) {
 	r := newRequest(rl, x)
-	route := r.job.findRoute(x.Header.RequestURI())
+	route := r.job.findRoute(x.Target())
 	switch method := string(x.Header.Method()); {
 	case route == nil:
 		r.client.refuse(unknownRoute())
