@@ -77,15 +77,15 @@ func (r *report) checkSource(key string, pool Pool, earlier []Pool, seen map[str
 }
 
 func (r *report) checkBackend(key, backend string, seen map[string]string) {
-	hostPort, err := address.Of(backend)
-	if err != nil {
+	if _, err := address.Of(backend); err != nil {
 		r.addAddress(key, backend, err)
 		return
 	}
-	if first, twice := seen[hostPort]; twice {
+	replica := address.Key(backend)
+	if first, twice := seen[replica]; twice {
 		r.addValue(key, backend, "is listed twice, first at "+first+"; keep one")
 	}
-	seen[hostPort] = r.place(key)
+	seen[replica] = r.place(key)
 }
 
 func (r *report) addAddress(key, text string, err error) {

@@ -25,9 +25,9 @@ func (r *Router) fp8From(m *baseModel) int {
 	return cmp.Or(r.options.FP8MinTokens, m.breakEven)
 }
 
-// disfavours reports whether t's length prefers another precision than p's.
+// disfavours reports whether t's length prefers another precision than p's. Length chooses only between BF16 and FP8.
 func (r *Router) disfavours(t *Ticket, p *replica) bool {
-	return p.Precision != "" && (p.Precision == FP8) != (t.prompt >= float64(r.fp8From(t.model)))
+	return (p.Precision == BF16 || p.Precision == FP8) && (p.Precision == FP8) != (t.prompt >= float64(r.fp8From(t.model)))
 }
 
 // spills reports whether t goes to p although its length prefers another replica's precision.

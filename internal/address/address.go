@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 var (
 	privateParts = regexp.MustCompile(`^(\w+://)?.*@|[?#].*`)
+	apiRoute     = regexp.MustCompile(`/v1/(chat/completions|completions|responses|messages|embeddings|models)$`)
 	domainName   = regexp.MustCompile(`^([\w-]{1,63}\.)*[\w-]{1,63}\.?$`)
 )
 
@@ -33,7 +35,7 @@ func Trim(text string) string {
 	return text
 }
 
-// Of returns the host:port of a replica's URL, which is scheme://host[:port] and nothing more.
+// Of returns the host:port of a replica's URL, which is scheme://host[:port][/path] and nothing more.
 func Of(text string) (string, error) {
 	u, err := url.Parse(text)
 	switch {
@@ -47,11 +49,22 @@ func Of(text string) (string, error) {
 		return "", errors.New(`is not a URL such as "http://gpu-1:8000"`)
 	case !strings.HasPrefix(text, "http://") && !strings.HasPrefix(text, "https://"):
 		return "", errors.New("must begin with http:// or https://")
-	case u.Path != "":
-		return "", errors.New("must have no path; end it after the host and port")
+	case apiRoute.MatchString(u.Path):
+		return "", errors.New("names one route of the API; end it before /v1")
+	case u.Path != "" && (path.Clean(u.Path) != u.Path || u.Path == "/"):
+		return "", errors.New(`must have a plain path, without "//", "." or ".."`)
 	}
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	return net.JoinHostPort(strings.ToLower(u.Hostname()), port), nil
+}
+
+// Key is the same for all ways to write one replica's valid URL. Replicas behind one ingress differ only in their paths.
+func Key(text string) string {
+	hostPort, _ := Of(text)
+	if u, err := url.Parse(text); err == nil {
+		return hostPort + u.Path
+	}
+	return hostPort
 }
 
 // ValidPort reports whether u has a usable port, or none.
@@ -88,7 +101,7 @@ func ParseQuery(text string) (q Query, err error) {
 	q.Name, q.Port, _ = net.SplitHostPort(hostPort)
 	_, notIP := netip.ParseAddr(q.Name)
 	switch service, hasPort := strings.HasPrefix(q.Name, "_"), strings.Contains(rest, ":"); {
-	case err != nil || !IsHost(q.Name):
+	case err != nil || !IsHost(q.Name) || strings.Contains(rest, "/"):
 		return q, errors.New(`must be a name and a port, such as "llama.internal:8000", or an SRV name, such as "_http._tcp.llama.internal"`)
 	case notIP == nil:
 		return q, errors.New("is an address, not a name; list it in backends")

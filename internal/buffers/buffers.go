@@ -52,6 +52,12 @@ func (b *Buffer) Reserve(size int) bool {
 	return true
 }
 
+// ReserveSpare is Reserve for bytes that need not be held. It leaves half of the budget to those that must.
+func (b *Buffer) ReserveSpare(size int) bool {
+	room := b.budget.limit.Load()/2 - b.budget.used.Load()
+	return int64(size) <= room && b.Reserve(size)
+}
+
 // Append adds data even beyond the budget. It is for bytes that cannot be refused. They count as used, so later calls of Reserve may fail.
 func (b *Buffer) Append(data []byte) {
 	if size := len(b.Bytes) + len(data); size > cap(b.Bytes) {

@@ -3,6 +3,7 @@ package check
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kvrouter/kvrouter/config"
 )
@@ -35,11 +36,15 @@ func checkFleet(cfg config.Config, replicas []Replica) []Finding {
 		}
 	}
 	for _, pool := range cfg.Pools {
-		has := func(precision config.Precision) bool {
-			return slices.ContainsFunc(replicas, func(r Replica) bool { return r.Pool == pool.Name && r.Precision == precision })
+		precisions := map[string]bool{}
+		for _, r := range replicas {
+			if r.Pool == pool.Name && r.Precision != "" {
+				precisions[strings.ToUpper(string(r.Precision))] = true
+			}
 		}
-		if pool.Name != "" && has(config.BF16) && has(config.FP8) {
-			f.add(Advice, "mixed_pool", "The pool %q has both BF16 and FP8 replicas, so its figures blend the two. Split it.", pool.Name)
+		if pool.Name != "" && len(precisions) > 1 {
+			f.add(Advice, "mixed_pool", "The pool %q has %s replicas, so its figures blend them. Split it.",
+				pool.Name, strings.Join(slices.Sorted(maps.Keys(precisions)), " and "))
 		}
 	}
 	f.judgePublishers(replicas)

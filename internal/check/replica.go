@@ -59,6 +59,9 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	for _, m := range seen.Models {
 		r.Models = append(r.Models, m.ID)
 	}
+	if seen.Paused {
+		f.add(Problem, "paused", "Its engine is asleep or paused, so it gets no request until it is woken or resumed.")
+	}
 	f.judgeListing(seen)
 	f.judgeMetrics(seen)
 	f.judgeCache(seen.Cache, r.pool.Precision)
@@ -68,7 +71,7 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 		return
 	}
 	r.MaxModelLen = status.Known(seen.Models[0].MaxModelLen, seen.Models[0].MaxModelLen > 0)
-	if !options.ReadOnly {
+	if !options.ReadOnly && !seen.Paused {
 		f.checkCompletion(ctx, r, !seen.Cache.PrefixCachingOff, reach)
 	}
 }

@@ -22,11 +22,11 @@ func discover(ctx context.Context, pools []config.Pool, timeout time.Duration) (
 			f.add(Advice, "no_replicas", "The %s has no replica. Unless the pool is scaled to zero, check the name.", source)
 		}
 		for _, e := range endpoints {
-			if first, twice := owners[e.Address()]; twice {
+			if first, twice := owners[e.Key()]; twice {
 				f.add(Advice, "listed_twice", "%s is in the %s, but stays with the earlier pool, which has it from the %s.", e.URL, source, first)
 				continue
 			}
-			owners[e.Address()] = source
+			owners[e.Key()] = source
 			replicas = append(replicas, Replica{URL: e.URL, Pool: pool.Name, Models: []string{}, pool: pool, endpoint: e})
 		}
 	}

@@ -33,7 +33,8 @@ type peer struct {
 	session  int
 	heardAt  time.Time
 	tickets  map[uint64]*routing.Ticket
-	requests map[string]int // by tenant
+	late     map[uint64]bool // the tickets that were adopted after their start, whose timing must teach routing nothing
+	requests map[string]int  // by tenant
 }
 
 func newListener(m *Member, firstNews position) *listener {
@@ -151,12 +152,12 @@ func (l *listener) applyNews(n *news) {
 	p := l.peers[n.From]
 	if p == nil || p.session != n.Session {
 		l.drop(n.From)
-		p = &peer{session: n.Session, tickets: map[uint64]*routing.Ticket{}, requests: map[string]int{}}
+		p = &peer{session: n.Session, tickets: map[uint64]*routing.Ticket{}, late: map[uint64]bool{}, requests: map[string]int{}}
 		l.peers[n.From] = p
 		l.update(func() { l.announce = true })
 	}
 	p.heardAt = time.Now()
-	if len(n.Placed)+len(n.Progress)+len(n.Ended) > 0 {
+	if len(n.Placed)+len(n.Running)+len(n.Progress)+len(n.Ended) > 0 {
 		l.gateway.Route(func(now time.Duration, router *routing.Router) { p.mirror(now, router, n) })
 	}
 	for tenant, u := range n.Tenants {
@@ -176,6 +177,17 @@ func (p *peer) mirror(now time.Duration, router *routing.Router, n *news) {
 			p.tickets[q.Ticket] = t
 		}
 	}
+	for _, q := range n.Running {
+		if p.tickets[q.Ticket] != nil {
+			continue
+		}
+		if t := router.Adopt(now, q.Replica, q.request(now)); t != nil {
+			p.tickets[q.Ticket], p.late[q.Ticket] = t, true
+			if q.Events > 0 {
+				router.Progress(now, t, q.Events)
+			}
+		}
+	}
 	for _, made := range n.Progress {
 		if t := p.tickets[made[0]]; t != nil {
 			router.Progress(now, t, int(made[1]))
@@ -183,7 +195,11 @@ func (p *peer) mirror(now time.Duration, router *routing.Router, n *news) {
 	}
 	for _, e := range n.Ended {
 		if t := p.tickets[e.Ticket]; t != nil {
+			if p.late[e.Ticket] {
+				e = ended{Ticket: e.Ticket, Outcome: timing.Cancelled}
+			}
 			router.Finish(now, t, e.record())
+			delete(p.late, e.Ticket)
 			delete(p.tickets, e.Ticket)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// offMarkLifetime is how long a mark that is off is remembered, so that a gateway that was cut off cannot bring it back.
+// offMarkLifetime is how long a drain that has ended, or any mark that is off, is remembered, so that a gateway that was cut off cannot bring it back.
 const offMarkLifetime = 24 * time.Hour
 
 // Kind is what a Mark is about.
@@ -85,9 +85,9 @@ func (s *marks) list(now time.Time) []Mark {
 		if m.Until.IsZero() {
 			return !m.On && now.Sub(m.At) > offMarkLifetime
 		}
-		return now.After(m.Until)
+		return now.After(m.Until) && (m.Kind != Drain || now.Sub(m.Until) > offMarkLifetime)
 	})
-	return oldestFirst(s.all)
+	return slices.DeleteFunc(oldestFirst(s.all), func(m Mark) bool { return !m.Until.IsZero() && now.After(m.Until) })
 }
 
 func oldestFirst(all map[markKey]Mark) []Mark {

@@ -71,10 +71,11 @@ type Member struct {
 	written      position // of the latest news
 	owners       []Owner
 	tickets      uint64
-	busy         map[string]Usage // the tenants that have requests here
+	running      map[uint64]running // by ticket
+	busy         map[string]Usage   // the tenants that have requests here
 	marks        marks
 	pendingMarks map[markKey]Mark // heard, but not yet passed on to the gateway
-	announce     bool             // the next news repeats the marks and the busy tenants
+	announce     bool             // the next news repeats the marks, the busy tenants and the running requests
 	cursors      map[stream]*cursor
 }
 
@@ -83,7 +84,7 @@ func New(gateway Gateway, o Options) *Member {
 	m := &Member{
 		Options: o, gateway: gateway, id: rand.Text(), wake: make(chan struct{}, 1), firstResult: make(chan struct{}), left: make(chan struct{}),
 		status: Status{Err: errors.New("it has not caught up yet")}, busy: map[string]Usage{}, marks: marks{all: map[markKey]Mark{}},
-		pendingMarks: map[markKey]Mark{}, cursors: map[stream]*cursor{traffic: {}, owners: {}},
+		running: map[uint64]running{}, pendingMarks: map[markKey]Mark{}, cursors: map[stream]*cursor{traffic: {}, owners: {}},
 	}
 	m.noteFirstResult = sync.OnceFunc(func() { close(m.firstResult) })
 	return m
@@ -166,19 +167,31 @@ func (m *Member) update(change func()) {
 func (m *Member) Placed(replica string, t *routing.Ticket) (ticket uint64) {
 	m.update(func() {
 		m.tickets++
-		ticket, m.outbox.Placed = m.tickets, append(m.outbox.Placed, placedOf(m.tickets, replica, t.Request()))
+		ticket = m.tickets
+		p := placedOf(ticket, replica, t.Request())
+		m.outbox.Placed = append(m.outbox.Placed, p)
+		p.Blocks = nil
+		m.running[ticket] = running{placed: p}
 	})
 	return ticket
 }
 
 // Progress tells how many events a request has had.
 func (m *Member) Progress(ticket uint64, events int) {
-	m.update(func() { m.outbox.Progress = append(m.outbox.Progress, progress{ticket, uint64(events)}) })
+	m.update(func() {
+		m.outbox.Progress = append(m.outbox.Progress, progress{ticket, uint64(events)})
+		if r, open := m.running[ticket]; open {
+			m.running[ticket] = running{r.placed, events}
+		}
+	})
 }
 
 // Ended tells how a request went.
 func (m *Member) Ended(ticket uint64, record *timing.Record) {
-	m.update(func() { m.outbox.Ended = append(m.outbox.Ended, endedOf(ticket, record)) })
+	m.update(func() {
+		m.outbox.Ended = append(m.outbox.Ended, endedOf(ticket, record))
+		delete(m.running, ticket)
+	})
 }
 
 // Restarted tells gateways that join later that a replica has lost its cache.

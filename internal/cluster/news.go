@@ -22,6 +22,7 @@ type news struct {
 	Progress  []progress `json:"progress,omitempty"`
 	Ended     []ended    `json:"ended,omitempty"`
 	Restarted []string   `json:"restarted,omitempty"` // replicas
+	Running   []running  `json:"running,omitempty"`   // all that it has under way, for gateways that missed their placing
 
 	Tenants map[string]Usage `json:"tenants,omitempty"`
 	Marks   []Mark           `json:"marks,omitempty"` // all that the gateway knows, the oldest first
@@ -53,6 +54,12 @@ func (p *placed) request(now time.Duration) routing.Request {
 		Model: p.Model, Blocks: p.Blocks, Bytes: p.Bytes, Tokens: p.Tokens, Messages: p.Messages, Media: p.Media,
 		MaxTokens: p.MaxTokens, Sequences: p.Sequences, Stream: p.Stream, Tenant: p.Tenant, Batch: p.Batch, Session: p.Session, Arrival: now,
 	}
+}
+
+// running is a request that was placed earlier. It has no blocks, since the history has those.
+type running struct {
+	placed
+	Events int `json:"events,omitempty"`
 }
 
 // progress is a ticket, and its events so far.

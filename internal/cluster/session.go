@@ -11,7 +11,7 @@ import (
 
 const (
 	sendInterval              = 2 * time.Millisecond // the least time between two entries, which bounds their number
-	heartbeatsPerAnnouncement = 10                   // an announcement repeats the marks and the busy tenants
+	heartbeatsPerAnnouncement = 10                   // an announcement repeats the marks, the busy tenants and the running requests
 	ownersPerNews             = 1000
 )
 
@@ -70,7 +70,7 @@ func (m *Member) send(s *store, n int, evenIfEmpty bool) (at position, err error
 		return at, err
 	}
 	latest, announced, oldest := m.collect()
-	if !evenIfEmpty && len(latest.Placed)+len(latest.Progress)+len(latest.Ended)+len(latest.Restarted)+len(latest.Tenants)+len(latest.Marks) == 0 {
+	if !evenIfEmpty && len(latest.Placed)+len(latest.Progress)+len(latest.Ended)+len(latest.Running)+len(latest.Restarted)+len(latest.Tenants)+len(latest.Marks) == 0 {
 		return at, nil
 	}
 	latest.From, latest.Session = m.id, n
@@ -98,6 +98,7 @@ func (m *Member) collect() (latest news, announced bool, oldest position) {
 		tenants := maps.Clone(m.busy)
 		maps.Copy(tenants, latest.Tenants)
 		latest.Tenants, latest.Marks = tenants, m.marks.list(time.Now())
+		latest.Running = slices.Collect(maps.Values(m.running))
 	}
 	return latest, announced, m.cursors[traffic].oldest()
 }

@@ -23,7 +23,7 @@ type Source interface {
 
 // Endpoint is a replica, as its source knows it.
 type Endpoint struct {
-	URL      string // scheme://host[:port]
+	URL      string // scheme://host[:port][/path]
 	Name     string // the name in its certificate, if URL has an address in place of that
 	Instance string // tells it from others that have had its URL; may be empty
 	Standing Standing
@@ -47,6 +47,9 @@ func (e Endpoint) Address() string {
 	hostPort, _ := address.Of(e.URL) // sources report only valid URLs
 	return hostPort
 }
+
+// Key is the same for endpoints that are one replica.
+func (e Endpoint) Key() string { return address.Key(e.URL) }
 
 // Origin returns the URL that requests and TLS handshakes name. Connections go to Address all the same.
 func (e Endpoint) Origin() *url.URL {

@@ -89,8 +89,8 @@ func parseList(text, scheme string) (endpoints []Endpoint, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %.80q %w", i+1, address.Shown(line), err)
 		}
-		if hostPort := e.Address(); !seen[hostPort] {
-			seen[hostPort], endpoints = true, append(endpoints, e)
+		if key := e.Key(); !seen[key] {
+			seen[key], endpoints = true, append(endpoints, e)
 		}
 		if len(endpoints) > maxFileLines {
 			return nil, fmt.Errorf("it lists more than %d replicas", maxFileLines)
@@ -99,12 +99,15 @@ func parseList(text, scheme string) (endpoints []Endpoint, err error) {
 	return endpoints, nil
 }
 
+// beforePath matches the part of a URL in which letter case does not matter, or a closing /v1.
+var beforePath = regexp.MustCompile(`^(\w+://)?[^/]*|/V1/*$`)
+
 func parseLine(line, scheme string) (Endpoint, error) {
 	errForm := errors.New(`must be one URL or host:port, such as "gpu-1:8000"; a comment begins with #`)
 	if address.Shown(line) != line {
 		return Endpoint{}, address.ErrPrivate
 	}
-	url := address.Trim(strings.ToLower(line))
+	url := address.Trim(beforePath.ReplaceAllStringFunc(line, strings.ToLower))
 	if !strings.Contains(url, "://") {
 		if _, _, err := net.SplitHostPort(url); err != nil {
 			return Endpoint{}, errForm

@@ -162,7 +162,8 @@ func (d *Dispatcher) assign(now time.Duration, l *Lease) bool {
 	engine := placement.Replica
 	p := d.replicas.engines.replicaOf[engine]
 	placement.Replica = p.ID
-	l.Replica, l.Placement, l.Model = p, placement, p.modelName(l.need.Model)
+	l.Replica, l.Placement = p, placement
+	l.Model, l.BaseModel = p.modelName(l.need.Model)
 	l.placed, l.rank = now, p.rankOf(engine)
 	l.tag = p.tagFor(l.need.Blocks, l.rank)
 	l.clusterTicket = d.cluster.Placed(engine, l.ticket)

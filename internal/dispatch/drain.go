@@ -52,11 +52,15 @@ func (d *Dispatcher) Drain(target string, draining bool) (ids []string) {
 }
 
 // FollowDrain applies another gateway's drain or resume, which may come before this gateway has discovered its target.
-// It is then kept for later, unless it has an end, which shows that its target has left.
+// It is then kept for later. A drain that has an end is of a target that has left. It goes on here if it has begun,
+// but it never begins, since the target may have come back.
 func (d *Dispatcher) FollowDrain(m cluster.Mark) {
 	d.update(func(now time.Duration) {
 		orders := d.replicas.drains.byTarget
 		delete(orders, m.Name)
+		if m.On && !m.Until.IsZero() {
+			return
+		}
 		if ids, _ := d.replicas.setDraining(now, m.Name, m.On); len(ids) == 0 && m.Until.IsZero() {
 			orders[m.Name] = m.On
 		}

@@ -82,7 +82,7 @@ func (e *engineTable) observe(now time.Duration, p *Replica, before fleet.Report
 		e.add(now, p)
 	}
 	for rank, id := range p.engines {
-		if report.Restarted {
+		if report.Restarted || before.Paused && !report.Paused { // Sleep and pause empty the cache too.
 			e.router.Restarted(now, id)
 			e.cluster.Restarted(id)
 		}

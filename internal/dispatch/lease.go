@@ -28,6 +28,7 @@ type Lease struct {
 	Replica   *Replica
 	Placement routing.Placement
 	Model     string // as the replica lists it
+	BaseModel string // empty unless Model is an adapter
 
 	need   Need
 	rank   int    // of the engine, or noRank

@@ -76,12 +76,16 @@ func (p *Replica) baseModel() fleet.Model {
 	return p.report.Models[0]
 }
 
-// modelName returns the replica's own name for the model that a request asks for.
-func (p *Replica) modelName(asked string) string {
+// modelName returns the replica's own name for the model that a request asks for, and its base model's if it is an adapter.
+func (p *Replica) modelName(asked string) (name, base string) {
 	for _, m := range p.report.Models {
-		if m.ID == asked {
-			return m.ID
+		switch {
+		case m.ID != asked:
+		case m.Parent != "":
+			return m.ID, p.baseModel().ID
+		default:
+			return m.ID, ""
 		}
 	}
-	return p.baseModel().ID
+	return p.baseModel().ID, ""
 }

@@ -139,7 +139,7 @@ func (r *Roster) logContested(all []contest) {
 	before := r.contested
 	r.contested = map[string]bool{}
 	for _, c := range all {
-		address := c.endpoint.Address()
+		address := c.endpoint.Key()
 		if !before[address] {
 			r.logger.Warn("two pools list one replica; the first has it", "url", c.endpoint.URL, "pool", c.winner, "other", c.loser)
 		}

@@ -59,7 +59,7 @@ func (s *sources) members() (members []member, contested []contest) {
 	for i, pool := range s.Pools {
 		endpoints, _ := s.feeds[i].Latest()
 		for _, e := range endpoints {
-			address := e.Address()
+			address := e.Key()
 			at, taken := indexOf[address]
 			switch {
 			case !taken:

@@ -18,7 +18,7 @@ func (s *replicaSet) observe(now time.Duration, p *Replica, report fleet.Report)
 	if p.listed {
 		s.engines.observe(now, p, before)
 	}
-	if p.tracker.Verdict(now) != p.verdict || report.ModelsChanged {
+	if p.tracker.Verdict(now) != p.verdict || report.ModelsChanged || report.Paused != before.Paused {
 		s.review(now)
 	}
 }
@@ -96,7 +96,7 @@ func (s *replicaSet) stateOf(p *Replica) (state routing.State, reason string) {
 		return routing.Down, "its pod is not ready"
 	case reason == "":
 		return routing.Healthy, ""
-	case p.verdict == health.Dead || p.verdict == health.Fine || s.hasSubstitute(p):
+	case p.verdict == health.Dead || p.verdict == health.Fine || p.report.Paused || s.hasSubstitute(p):
 		return routing.Down, reason
 	}
 	return routing.Healthy, reason + "; it is kept because no other replica of its model is better"
@@ -111,6 +111,8 @@ func (p *Replica) problem() string {
 		return "it has not answered yet"
 	case p.verdict == health.Unresponsive:
 		return "its probes time out"
+	case p.report.Paused:
+		return "its engine is asleep or paused"
 	case p.verdict == health.Stuck:
 		return "it passes probes but makes no progress"
 	case p.verdict == health.Failing:

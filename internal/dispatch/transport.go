@@ -21,6 +21,7 @@ type transport struct {
 	url            string // as its source lists it
 	origin         *url.URL
 	host, address  string
+	path           string // comes before that of every request
 	dial           discovery.Dialer
 	dialAny        discovery.Dialer // reaches its other ports too
 	conns          http1.Pool
@@ -44,7 +45,7 @@ func (k *link) hasCredentials(pool config.Pool, secure *tls.Config) bool {
 
 func (t *transport) open(e discovery.Endpoint, dial discovery.Dialer, hangups *http1.Hangups) {
 	t.url, t.origin, t.address, t.dial = e.URL, e.Origin(), e.Address(), e.Pin(dial)
-	t.host, t.dialAny = t.origin.Host, dial
+	t.host, t.path, t.dialAny = t.origin.Host, t.origin.EscapedPath(), dial
 	t.conns.Hangups, t.conns.Dial = hangups, t.connect
 }
 
@@ -71,6 +72,11 @@ func (t *transport) dialAndSecure(ctx context.Context) (net.Conn, error) {
 		return nil, err
 	}
 	return secured, nil
+}
+
+// AppendRequestLine adds the first line of a request for one of the replica's routes.
+func (t *transport) AppendRequestLine(head []byte, method, route string) []byte {
+	return append(append(append(append(append(head, method...), ' '), t.path...), route...), " HTTP/1.1\r\n"...)
 }
 
 // Probe asks the replica for its health now. The Dispatcher knows the result by the time that it returns.

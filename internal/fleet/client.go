@@ -28,6 +28,7 @@ type client struct {
 
 func newClient(ctx context.Context, target Target, options Options) *client {
 	scheme, address, _ := strings.Cut(target.URL, "://")
+	address, _, _ = strings.Cut(address, "/")
 	secure := scheme == "https"
 	address = fasthttp.AddMissingPort(address, secure)
 	c := &client{base: target.URL, timeout: options.Timeout, host: &fasthttp.HostClient{
@@ -45,6 +46,7 @@ func newClient(ctx context.Context, target Target, options Options) *client {
 		MaxIdemponentCallAttempts: 1,
 		MaxResponseBodySize:       maxPageBytes,
 		ReadBufferSize:            16 << 10,
+		DisablePathNormalizing:    true,
 		SecureErrorLogMessage:     true,
 	}}
 	if target.APIKey != "" {

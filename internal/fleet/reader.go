@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -16,6 +17,8 @@ type reader struct {
 	last    scrape
 	listing Listing
 	models  []Model
+
+	paused, cannotPause bool
 
 	warnedOfKV, warnedOfListing bool
 }
@@ -37,6 +40,7 @@ func (r *reader) scrape(died bool) Report {
 	case restarted:
 		r.last = scrape{cache: r.last.cache}
 	}
+	r.askIfPaused(restarted)
 	if !now.load.KVUsage.Known && !r.warnedOfKV {
 		r.warnedOfKV = true
 		cause := "/metrics has no " + kvUsage + "; is --disable-log-stats set?"
@@ -46,6 +50,28 @@ func (r *reader) scrape(died bool) Report {
 		r.log.Warn("KV usage is unknown, so routing relies on the router's own counts", "cause", cause)
 	}
 	return Report{Restarted: restarted, Load: now.load, Engines: now.engines, Adapters: now.adapters, ScrapeErr: err}
+}
+
+// askIfPaused reads /is_paused, since a pause shows in no metric. Only a replica that can be paused has that route,
+// so a process that refuses it is not asked again.
+func (r *reader) askIfPaused(restarted bool) {
+	if restarted {
+		r.paused, r.cannotPause = false, false
+	}
+	if r.cannotPause {
+		return
+	}
+	err := r.client.get("/is_paused", func(page []byte) error {
+		var state struct {
+			Paused bool `json:"is_paused"`
+		}
+		r.cannotPause = json.Unmarshal(page, &state) != nil
+		r.paused = state.Paused
+		return nil
+	})
+	if status, _ := errors.AsType[statusError](err); status/100 == 4 {
+		r.paused, r.cannotPause = false, true
+	}
 }
 
 // list reports whether the replica gave a definite answer.

@@ -18,6 +18,9 @@ type Report struct {
 	ModelsChanged bool // Listing or Models differ from the previous Report's
 	Cache         Cache
 
+	// Paused says that the engine is asleep or paused: it passes probes, but runs nothing. A failed poll leaves it as it was.
+	Paused bool
+
 	// ProbeOnly marks a Report of ProbeNow, which does not scrape: the previous Load stands.
 	ProbeOnly bool
 	Load      Load     // all unknown unless this poll's scrape succeeded
@@ -57,13 +60,22 @@ type Model struct {
 
 // Cache describes a replica's KV cache.
 type Cache struct {
-	Precision        string // "bf16" (any 16-bit format), "fp8", or "" for unknown
+	Precision        string // "bf16" (any 16-bit format), "fp8" (any 8-bit float), another type's own name, or "" for unknown
 	Tokens           int    // capacity over all engines; 0 is unknown
 	PrefixCachingOff bool
 	Engines          int // data-parallel; 0 is unknown
 
 	Host       bool // it keeps a copy of the cache in host memory
 	HostTokens int  // the capacity of that, over all engines; 0 is unknown
+}
+
+// believable returns c without a capacity that cannot be true. vLLM does not start unless each engine has room for one request
+// of the longest length, but the blocks that it reports for a hybrid model can add up to less.
+func (c Cache) believable(models []Model) Cache {
+	if len(models) > 0 && c.Tokens/max(c.Engines, 1) < models[0].MaxModelLen {
+		c.Tokens = 0
+	}
+	return c
 }
 
 // Load is a scrape, summed over data-parallel engines.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,6 +31,7 @@ const (
 	outputTokens    = "vllm:generation_tokens_total"
 	cacheConfig     = "vllm:cache_config_info"
 	loraRequests    = "vllm:lora_requests_info"
+	sleepState      = "vllm:engine_sleep_state"
 	processStart    = "process_start_time_seconds"
 )
 
@@ -40,6 +42,7 @@ type scrape struct {
 	adapters []string
 	cache    Cache
 	started  Reading
+	asleep   bool
 }
 
 // sameProcessAs reports whether s can come from the same process as before.
@@ -79,6 +82,9 @@ func (s *scraper) read(page []byte) (scrape, error) {
 	found := scrape{cache: s.cache, started: total(families[processStart].GetMetric())}
 	found.load = loadOf(func(name string) []*dto.Metric { return families[name].GetMetric() })
 	found.adapters = adaptersOf(families[loraRequests].GetMetric())
+	found.asleep = slices.ContainsFunc(families[sleepState].GetMetric(), func(m *dto.Metric) bool {
+		return label(m, "sleep_state") == "awake" && m.GetUntyped().GetValue() == 0
+	})
 	ranks := ranksOf(families[running].GetMetric())
 	found.cache.Engines = len(ranks)
 	if len(ranks) < 2 {
@@ -163,7 +169,7 @@ func (s *scraper) filterLines(page []byte) {
 		case cacheConfig, hostConfig:
 			s.settings = append(append(s.settings, line...), '\n')
 		case kvUsage, oldKVUsage, cacheHits, oldCacheHits, hostHits, cacheQueries, oldCacheQueries,
-			running, waiting, preemptions, promptTokens, outputTokens, loraRequests, processStart:
+			running, waiting, preemptions, promptTokens, outputTokens, loraRequests, sleepState, processStart:
 			s.samples = append(append(s.samples, line...), '\n')
 		}
 	}
@@ -229,12 +235,17 @@ func hostCacheOf(cacheSettings, hostSettings []*dto.Metric) (present bool, token
 	}), tokens
 }
 
+// dtypeName is what may become the name of a pool.
+var dtypeName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,39}$`)
+
 func precisionOf(dtype string) string {
 	switch {
 	case strings.HasPrefix(dtype, "fp8"):
 		return "fp8"
 	case dtype == "auto", dtype == "bfloat16", dtype == "float16":
 		return "bf16"
+	case dtypeName.MatchString(dtype):
+		return dtype
 	}
 	return ""
 }

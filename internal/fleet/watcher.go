@@ -18,7 +18,7 @@ import (
 
 // Target is a replica.
 type Target struct {
-	URL    string // scheme://host[:port]
+	URL    string // scheme://host[:port][/path]
 	APIKey string // sent with every request
 }
 
@@ -148,7 +148,8 @@ func (w *Watcher) poll(r *reader) {
 			}
 		}
 	}
-	seen.Listing, seen.Models, seen.Cache = r.listing, r.models, r.last.cache
+	seen.Listing, seen.Models, seen.Cache = r.listing, r.models, r.last.cache.believable(r.models)
+	seen.Paused = r.paused || r.last.asleep
 	w.publish(&seen)
 }
 
@@ -187,7 +188,7 @@ func (w *Watcher) joinProbe() (p *probe, own bool) {
 func (w *Watcher) publish(seen *Report) {
 	w.reporting.Lock()
 	defer w.reporting.Unlock()
-	report := Report{ProbeOnly: true, Listing: w.known.Listing, Models: w.known.Models, Cache: w.known.Cache}
+	report := Report{ProbeOnly: true, Listing: w.known.Listing, Models: w.known.Models, Cache: w.known.Cache, Paused: w.known.Paused}
 	if seen != nil {
 		report = *seen
 		report.ModelsChanged = seen.Listing != w.known.Listing || !sameModels(seen.Models, w.known.Models)

@@ -98,7 +98,7 @@ func (a *answer) labels() metrics.Labels {
 	labels := metrics.Labels{Operation: a.route.operation}
 	if lease := a.source; lease != nil {
 		labels.Model, labels.Pool, labels.Precision = lease.Model, lease.Placement.Pool, string(lease.Placement.Precision)
-		labels.Length = metrics.LengthOf(a.promptTokens())
+		labels.Length, labels.BaseModel = metrics.LengthOf(a.promptTokens()), lease.BaseModel
 	}
 	return labels
 }

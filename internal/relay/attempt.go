@@ -37,6 +37,7 @@ type attempt struct {
 	timer  timing.Timer
 	usage  timing.Usage // as the replica counts it
 	stream stream
+	reply  wholeReply
 }
 
 // run sends the job, or what is left of it, and releases the lease if the replica was asked.
@@ -44,7 +45,7 @@ func (a *attempt) run() result {
 	a.stream.attempt = a
 	outcome, err := a.relay()
 	r := result{
-		lease: a.lease, head: a.head, streamed: a.stream.phase != notStreaming, sent: a.sent, salted: a.salted,
+		lease: a.lease, head: a.head, streamed: a.stream.phase != notStreaming || a.reply.passing, sent: a.sent, salted: a.salted,
 		resumed: a.stream.seam != nil && a.stream.seam.Edits != nil,
 	}
 	if err != nil {
@@ -83,6 +84,8 @@ func (a *attempt) relay() (timing.Outcome, error) {
 	switch {
 	case a.stream.phase != notStreaming:
 		return a.stream.close(err)
+	case a.reply.passing:
+		return a.reply.close(a, err)
 	case err != nil:
 		return "", err
 	}
@@ -108,6 +111,7 @@ func (a *attempt) Head(h *fasthttp.ResponseHeader) error {
 	if h.StatusCode() == http.StatusOK && bytes.HasPrefix(h.ContentType(), []byte("text/event-stream")) {
 		a.stream.phase = flowing
 	}
+	a.reply.announced = h.ContentLength()
 	a.head = relayedHead(h, &a.lease.Placement, a.stream.phase == flowing)
 	return nil
 }
@@ -117,11 +121,7 @@ func (a *attempt) Body(data []byte) error {
 	if a.stream.phase != notStreaming {
 		return a.stream.feed(data)
 	}
-	if len(a.whole.Bytes)+len(data) > maxReply {
-		return errReplyTooLarge
-	}
-	a.whole.Append(data)
-	return nil
+	return a.reply.feed(a, data)
 }
 
 // acceptWhole takes a reply that came in one piece, unless another replica may do better or the client is in mid-stream.

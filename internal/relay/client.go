@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -25,6 +26,7 @@ type client struct {
 	id            string
 	lines         []byte
 	foreignOrigin bool // The request comes from a web page that cors.origins does not list.
+	events        bool // The reply that has begun is a stream of events.
 }
 
 func newClient(x *http1.Exchange, origins []string) client {
@@ -59,7 +61,7 @@ func (c *client) reply(head http1.Head, body []byte) error {
 
 func (c *client) stream(head http1.Head, part []byte, last bool) error {
 	if !c.exchange.Begun() {
-		head = c.complete(head)
+		head, c.events = c.complete(head), bytes.Contains(head.Lines, []byte("text/event-stream"))
 	}
 	return c.exchange.Stream(head, part, last)
 }
@@ -69,12 +71,14 @@ func (c *client) replyJSON(status int, body []byte) {
 }
 
 // refuse sends an error of the gateway's own: as a reply, or as the last event of a stream that has begun.
+// Any other reply that has begun has no place for an error, and is left unfinished so that the client sees the truncation.
 func (c *client) refuse(e *dialect.Refusal) {
-	if c.exchange.Begun() {
+	switch {
+	case !c.exchange.Begun():
+		_ = c.reply(http1.Head{Status: e.Status, Lines: []byte(jsonType + e.Header)}, c.dialect.ErrorBody(e))
+	case c.events:
 		_ = c.stream(http1.Head{}, c.dialect.ErrorEvent(e), true)
-		return
 	}
-	_ = c.reply(http1.Head{Status: e.Status, Lines: []byte(jsonType + e.Header)}, c.dialect.ErrorBody(e))
 }
 
 func (c *client) preflight(route *route) {

@@ -8,7 +8,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 )
 
-// maxReply bounds a reply that is not streamed, since it is held until it is whole.
+// maxReply bounds a reply that is held until it is whole.
 const maxReply = 512 << 20
 
 var errReplyTooLarge = errors.New("the reply is larger than 512 MiB")

@@ -88,7 +88,7 @@ func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error
 		size += len(piece)
 	}
 	head := make([]byte, 0, usualHead+len(j.headerLines)+len(j.keyLines)+len(c.traceLines))
-	head = append(append(append(append(head, c.method...), ' '), c.path...), " HTTP/1.1\r\n"...)
+	head = lease.Replica.AppendRequestLine(head, c.method, c.path)
 	head = append(append(lease.AppendHeaders(head, j.keyLines), j.headerLines...), c.traceLines...)
 	head = strconv.AppendInt(append(head, "Content-Length: "...), int64(size), 10)
 	pieces[0] = append(head, "\r\n\r\n"...)

@@ -13,6 +13,7 @@ type Network struct {
 	listeners map[string]*listener
 	silent    map[string]bool
 	open      int
+	dialErr   error
 }
 
 // Listen takes an address, replacing any listener that had it.
@@ -34,11 +35,21 @@ func (n *Network) Silence(address string) {
 	n.silent[address] = true
 }
 
+// FailDials makes every dial fail with err, as when the caller's host has run out of something. A nil err ends that.
+func (n *Network) FailDials(err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.dialErr = err
+}
+
 // Dial connects to a listener, or is refused.
 func (n *Network) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	n.mu.Lock()
-	l, silent := n.listeners[address], n.silent[address]
+	l, silent, dialErr := n.listeners[address], n.silent[address], n.dialErr
 	n.mu.Unlock()
+	if dialErr != nil {
+		return nil, failure("dial", dialErr)
+	}
 	if silent {
 		<-ctx.Done()
 	}

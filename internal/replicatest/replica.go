@@ -22,8 +22,10 @@ type Config struct {
 	CacheDtype  string
 	KVTokens    int
 	APIKey      string
-	Clamps      bool // cuts an answer at the context limit, as vLLM 0.32 does, instead of refusing the request
-	Trims       bool // its chat template strips the whitespace that ends a message
+	Path        string // comes before every route, as behind an ingress
+	Asleep      bool   // it says so in its metrics
+	Clamps      bool   // cuts an answer at the context limit, as vLLM 0.32 does, instead of refusing the request
+	Trims       bool   // its chat template strips the whitespace that ends a message
 
 	Answer         string        // what the model says, whatever is asked; by default Words without end
 	Prefill        time.Duration // for each prompt token that is not cached; 10 µs
@@ -83,7 +85,7 @@ func Start(url string, listen func() net.Listener, config Config) *Replica {
 
 // Start runs a replica at address.
 func (n *Network) Start(address string, config Config) *Replica {
-	return Start("http://"+address, func() net.Listener { return n.Listen(address) }, config)
+	return Start("http://"+address+config.Path, func() net.Listener { return n.Listen(address) }, config)
 }
 
 // Restart replaces the process, dead or alive, with one that has an empty cache.

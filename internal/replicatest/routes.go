@@ -63,8 +63,10 @@ func (r *Replica) serve(p *process, w http.ResponseWriter, req *http.Request) {
 		config = r.config.withDefaults()
 		r.requests = append(r.requests, Request{req.Method, req.URL.Path, req.Header})
 	})
-	path := req.URL.Path
+	path, below := strings.CutPrefix(req.URL.Path, config.Path)
 	switch route := req.Method + " " + path; {
+	case !below:
+		reply(w, http.StatusNotFound, `{"detail":"Not Found"}`)
 	case config.APIKey != "" && strings.HasPrefix(path, "/v1") && req.Header.Get("Authorization") != "Bearer "+config.APIKey:
 		reply(w, http.StatusUnauthorized, `{"error":"Unauthorized"}`)
 	case config.Routes[path] != nil:
@@ -150,6 +152,9 @@ func (p *process) metrics(config Config) string {
 	series("vllm:num_requests_running", float64(load.Running))
 	series("vllm:num_requests_waiting", float64(load.Waiting))
 	series("vllm:num_preemptions_total", 0)
+	for state, holds := range map[string]bool{"awake": !config.Asleep, "weights_offloaded": config.Asleep} {
+		fmt.Fprintf(&page, "vllm:engine_sleep_state{engine=\"0\",sleep_state=%q} %d\n", state, map[bool]int{true: 1}[holds])
+	}
 	series("vllm:prefix_cache_queries_total", float64(p.queries))
 	series("vllm:prefix_cache_hits_total", float64(p.hits))
 	series("vllm:generation_tokens_total", float64(p.generated))
