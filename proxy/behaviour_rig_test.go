@@ -288,6 +288,7 @@ func (b *syncBuffer) Write(p []byte) (int, error) {
 }
 
 func (b *syncBuffer) String() string {
+	synctest.Wait() // The log is written from a queue.
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.buffer.String()

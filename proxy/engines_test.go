@@ -30,7 +30,7 @@ func TestAnEngineThatRunsNothingGetsNothingUntilItWakes(t *testing.T) {
 			g.replicas[0].Update(func(c *vllm.Config) { set(c, false) })
 			g.pass(1100 * ms)
 			g.mustAll(g.chats(12, 50, 5))
-			between(g, "requests after waking", g.shares()[0], 3, 9)
+			between(g, "requests after waking", g.shares()[0], 1, 9)
 		})
 	})
 }

@@ -53,7 +53,7 @@ func TestPagesOfEveryVersionAreRead(t *testing.T) {
 		waiting + " -1\n" + running + " +Inf": {cache: Cache{Engines: 1}},
 		settings(blocks+`,engine="0"`, blocks+`,engine="1"`):                                           {cache: Cache{Precision: "bf16", Tokens: 1600, PrefixCachingOff: true}},
 		settings(`kv_cache_size_tokens="9"`, `kv_cache_size_tokens="9"`):                               {cache: Cache{Tokens: 9}},
-		settings(`kv_cache_size_tokens="None",num_gpu_blocks="1",block_size="16",cache_dtype="nvfp4"`): {},
+		settings(`kv_cache_size_tokens="None",num_gpu_blocks="1",block_size="16",cache_dtype="nvfp4"`): {cache: Cache{Precision: "nvfp4"}},
 	} {
 		if got, err := s.read([]byte(page)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s\n got %+v, %v\nwant %+v", page, got, err, want)
