@@ -32,6 +32,7 @@ func TestEveryRouteIsRelayedCountedAndRetried(t *testing.T) {
 		{post("/v2/embed", object{"texts": []string{"hello"}}), `{"embeddings":{"float":[[1]]}}`, 0},
 		{post("/pooling", input), pooled, 30},
 		{post("/classify", input), pooled, 30},
+		{post("/v1/decisions", input), `{"answers":[],"usage":{"input_tokens":30,"output_tokens":0}}`, 30},
 		{post("/score", pair), pooled, 30},
 		{post("/v1/score", pair), pooled, 30},
 		{post("/rerank", pair), ranked, 30},

@@ -92,3 +92,12 @@ func (d *Dispatcher) Models() (models []fleet.Model, locked string) {
 	}
 	return models, locked
 }
+
+// HasModel reports whether any replica, up or down, lists the model.
+func (d *Dispatcher) HasModel(name string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(d.replicas.all, func(p *Replica) bool {
+		return p.listed && slices.ContainsFunc(p.report.Models, func(m fleet.Model) bool { return m.ID == name })
+	})
+}

@@ -30,6 +30,8 @@ const (
 	toolChoice            Field = "tool_choice"
 	responseFormat        Field = "response_format"
 	tools                 Field = "tools"
+	system                Field = "system"
+	images                Field = "images"
 	chatTemplate          Field = "chat_template"
 	chatTemplateArguments Field = "chat_template_kwargs"
 	reasoningEffort       Field = "reasoning_effort"
@@ -56,15 +58,27 @@ const (
 
 // leadingText lists the fields whose text goes before the messages, or beside them, in the order in which they are hashed.
 var leadingText = []Field{
-	tools, "documents", "system", "instructions", "query", "queries", "texts", "inputs", "items", "data_1", "data_2", "text_1", "text_2",
+	tools, "documents", system, "instructions", "query", "queries", "texts", "inputs", "items", "data_1", "data_2", "text_1", "text_2",
 }
 
 // templateSettings lists the fields that shape the rendered prompt, in the order in which they are hashed.
 // The tags tell equal values of two fields apart, and are part of the hashes that gateways share.
 var templateSettings = []struct {
-	field Field
-	tag   uint64
-}{{chatTemplate, 34}, {chatTemplateArguments, 35}, {reasoningEffort, 36}, {addSpecialTokens, 37}}
+	tag     uint64
+	field   Field
+	member  string   // the only one of the field's that counts, if not all do
+	formats []Format // nil for all
+}{
+	{tag: 34, field: chatTemplate},
+	{tag: 35, field: chatTemplateArguments},
+	{tag: 36, field: reasoningEffort},
+	{tag: 37, field: addSpecialTokens},
+	{tag: 36, field: "reasoning", member: "effort", formats: []Format{Responses}},
+	{tag: 36, field: "output_config", member: "effort", formats: []Format{Anthropic}},
+	{tag: 38, field: "thinking", member: "type", formats: []Format{Anthropic}},
+	{tag: 39, field: "mm_processor_kwargs"},
+	{tag: 40, field: "media_io_kwargs"},
+}
 
 type knownField struct {
 	field Field
@@ -79,6 +93,7 @@ var knownFields = func() map[string]knownField {
 		}
 	}
 	add(setting, choices, toolChoice, responseFormat, engineArguments)
+	add(setting, images, "reasoning", "output_config", "thinking", "mm_processor_kwargs", "media_io_kwargs")
 	add(stateful, "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
 		"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",
 		"return_prompt_text", "truncate_prompt_tokens", "prompt_embeds")

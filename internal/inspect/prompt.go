@@ -30,24 +30,27 @@ type piece struct {
 type promptReader struct {
 	scanner jsonscan.Scanner
 	pieces  []piece
-	scratch []byte
+	format  Format
+	message message // the one that is being read
+
+	scratch, tools, system []byte
+
 	Prompt
 	prompts, textEnd int
-	opening          int  // pieces up to the end of the first user message
-	user             bool // the last message read is a user's
+	opening          int // pieces up to the end of the first user message
 }
 
 var promptReaders = sync.Pool{New: func() any { return new(promptReader) }}
 
-func newPromptReader(body []byte) *promptReader {
+func newPromptReader(body []byte, format Format) *promptReader {
 	p := promptReaders.Get().(*promptReader)
-	p.scanner = jsonscan.New(body)
+	p.scanner, p.format = jsonscan.New(body), format
 	return p
 }
 
 func (p *promptReader) release() {
 	p.restart()
-	p.scanner = jsonscan.Scanner{}
+	p.scanner, p.message = jsonscan.Scanner{}, message{}
 	promptReaders.Put(p)
 }
 
@@ -67,93 +70,14 @@ func (p *promptReader) add(data []byte) {
 	}
 }
 
-func (p *promptReader) addString() {
+// readString returns a string's content in canonical form. It is valid until scratch is used again.
+func (p *promptReader) readString() []byte {
 	raw, canonical := p.scanner.String()
-	if !canonical {
-		p.scratch = jsonscan.AppendCanonical(p.scratch[:0], raw)
-		raw = p.scratch
+	if canonical {
+		return raw
 	}
-	p.add(raw)
-}
-
-func (p *promptReader) readMessages() {
-	p.restart()
-	var carried piece // of messages that had no piece of their own
-	for range p.scanner.Elements {
-		p.Messages++
-		first := len(p.pieces)
-		rest := p.readMessage()
-		carried = piece{mix(carried.hash, rest.hash), carried.size + rest.size}
-		if first == len(p.pieces) {
-			if carried.size < blockBytes/8 {
-				continue
-			}
-			p.pieces = append(p.pieces, piece{})
-		}
-		p.pieces[first].hash = mix(p.pieces[first].hash, carried.hash)
-		p.pieces[len(p.pieces)-1].size += carried.size
-		carried = piece{}
-		if p.user && p.opening == 0 {
-			p.opening = len(p.pieces)
-		}
-	}
-}
-
-// readMessage adds a message's content, and returns its other members as one piece that ignores their order.
-func (p *promptReader) readMessage() (rest piece) {
-	s, first, media := &p.scanner, len(p.pieces), p.Media
-	p.textEnd, p.user = 0, false
-	for key := range s.Members {
-		switch {
-		case string(key) == "content":
-			p.pieces, p.Media, p.textEnd = p.pieces[:first], media, 0
-			if s.Peek() == jsonscan.String {
-				p.addString()
-				p.textEnd = s.Offset() - 1
-				continue
-			}
-			for range s.Elements {
-				p.readPart()
-			}
-		case s.Peek() != jsonscan.Null:
-			if value := s.Skip(); !unset(value) {
-				rest.hash += mix(xxh3.Hash(key), xxh3.Hash(value))
-				if string(key) != "role" {
-					rest.size += len(value)
-				} else {
-					p.user = string(value) == `"user"`
-				}
-			}
-		}
-	}
-	return rest
-}
-
-func (p *promptReader) readPart() {
-	s := &p.scanner
-	if s.Peek() == jsonscan.String {
-		p.addString()
-		return
-	}
-	for key := range s.Members {
-		switch string(key) {
-		case "text", "refusal", "thinking":
-			p.addString()
-		case "content": // of Anthropic's tool results
-			if s.Peek() == jsonscan.String {
-				p.addString()
-				continue
-			}
-			for range s.Elements {
-				p.readPart()
-			}
-		case "input": // of its tool calls
-			p.add(s.Skip())
-		case "source", "image_url", "image_embeds", "audio_url", "input_audio", "audio_embeds", "video_url", "file":
-			p.pieces = append(p.pieces, piece{hash: xxh3.Hash(s.Skip())})
-			p.Media++
-		}
-	}
+	p.scratch = jsonscan.AppendCanonical(p.scratch[:0], raw)
+	return p.scratch
 }
 
 // readPrompts reads text, token ids, or a list of either.
@@ -181,7 +105,7 @@ func (p *promptReader) readPrompt() (tokens int) {
 	s := &p.scanner
 	p.prompts++
 	if s.Peek() == jsonscan.String {
-		p.addString()
+		p.add(p.readString())
 		p.textEnd = s.Offset() - 1
 		return 0
 	}
@@ -204,17 +128,15 @@ func (p *promptReader) readPrompt() (tokens int) {
 
 // finish chains the hashes into blocks: first the template settings, then the leading text, then the messages.
 func (p *promptReader) finish(r *Request) Prompt {
-	chain := uint64(seed)
-	for _, s := range templateSettings {
-		if value := r.Value(s.field); value != nil {
-			chain = mix(chain+s.tag, xxh3.Hash(value))
+	chain, body := p.hashTemplateSettings(r), len(p.pieces)
+	p.message = message{}
+	for _, field := range leadingText {
+		if value := r.Value(field); value != nil && r.Format != Opaque {
+			p.addLeading(field, value)
 		}
 	}
-	body := len(p.pieces)
-	for _, field := range leadingText {
-		if value := r.Value(field); r.Format != Opaque && !unset(value) {
-			p.add(value)
-		}
+	if list := r.Value(images); list != nil && r.Format == Pooling {
+		p.addImages(list)
 	}
 	p.Blocks = make([]routing.Block, 0, len(p.pieces))
 	for _, part := range [][]piece{p.pieces[body:], p.pieces[:body]} {

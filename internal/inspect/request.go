@@ -80,7 +80,7 @@ type member struct {
 // Parse reads a JSON body. Values of the wrong type are left for the replica to refuse.
 func Parse(body []byte, format Format) (Request, error) {
 	r := Request{Format: format, body: bytes.TrimPrefix(body, []byte("\ufeff")), members: make([]member, 0, 6)}
-	p := newPromptReader(r.body)
+	p := newPromptReader(r.body, format)
 	defer p.release()
 	s := &p.scanner
 	if s.Peek() != jsonscan.Object {
@@ -101,10 +101,12 @@ func Parse(body []byte, format Format) (Request, error) {
 		case len(r.members) > maxKnownMembers:
 			continue
 		case field == Messages && (format == Chat || format == Anthropic || format == Pooling),
-			field == input && format == Responses && s.Peek() == jsonscan.Array:
+			field == input && (format == Responses && s.Peek() == jsonscan.Array || format == Pooling && s.PeekElement() == jsonscan.Object):
 			p.readMessages()
 		case field == PromptText && format == Completion, field == input && (format == Responses || format == Pooling):
 			p.readPrompts()
+		case field == tools:
+			p.readTools()
 		case m.role == setting || m.role == stateful:
 			r.noteSetting(key, s.Skip())
 		default:
@@ -121,7 +123,8 @@ func Parse(body []byte, format Format) (Request, error) {
 		return r, fmt.Errorf("the body repeats its keys more than %d times", maxKnownMembers)
 	}
 	r.readSettings(p.prompts)
-	r.Prompt, r.textEnd = p.finish(&r), p.textEnd
+	r.textEnd = p.textEnd
+	r.Prompt = p.finish(&r)
 	return r, checkEngineArguments(r.Value(engineArguments))
 }
 

@@ -36,11 +36,12 @@ func (e *SyntaxError) Error() string { return fmt.Sprintf("%s at byte %d", e.Rea
 
 // Scanner is a cursor over one JSON text. After an error it yields nothing more, and Finish returns that error.
 type Scanner struct {
-	data     []byte
-	pos      int
-	keyStart int
-	depth    int
-	err      *SyntaxError
+	data      []byte
+	pos       int
+	keyStart  int
+	depth     int
+	liberties int // counts the white space and the strings that are not canonical
+	err       *SyntaxError
 }
 
 // New returns a Scanner at the start of data.
@@ -80,6 +81,7 @@ func (s *Scanner) next() byte {
 		if c := s.data[s.pos]; c > ' ' || c != ' ' && c != '\n' && c != '\r' && c != '\t' {
 			return c
 		}
+		s.liberties++
 	}
 	return 0
 }

@@ -34,6 +34,9 @@ func (s *Scanner) quoted() (raw []byte, canonical bool) {
 		return nil, true
 	}
 	s.pos++
+	if !canonical {
+		s.liberties++
+	}
 	return s.data[start : start+length], canonical
 }
 
@@ -104,11 +107,31 @@ func hex4(data []byte) (r rune) {
 }
 
 // AppendUnescaped appends the text of a valid string's content. A lone surrogate becomes U+FFFD.
-func AppendUnescaped(dst, raw []byte) []byte { return transcode(dst, raw, utf8.AppendRune) }
+func AppendUnescaped(dst, raw []byte) []byte {
+	for {
+		at := bytes.IndexByte(raw, '\\')
+		if at < 0 {
+			return append(dst, raw...)
+		}
+		r, size := decodeEscape(raw[at:])
+		dst, raw = utf8.AppendRune(append(dst, raw[:at]...), r), raw[at+size:]
+	}
+}
 
 // AppendCanonical appends a valid string's content with only the escapes that JSON requires,
 // so that equal texts give equal bytes whichever encoder wrote them.
-func AppendCanonical(dst, raw []byte) []byte { return transcode(dst, raw, appendEscapedRune) }
+func AppendCanonical(dst, raw []byte) []byte {
+	for len(raw) > 0 {
+		if raw[0] != '\\' {
+			n := max(skipText(raw), 1)
+			dst, raw = append(dst, raw[:n]...), raw[n:]
+			continue
+		}
+		r, size := decodeEscape(raw)
+		dst, raw = appendEscapedRune(dst, r), raw[size:]
+	}
+	return dst
+}
 
 // AppendEscaped appends text as a string's content.
 func AppendEscaped(dst, text []byte) []byte {
@@ -130,17 +153,6 @@ func appendEscapedRune(dst []byte, r rune) []byte {
 		return append(dst, '\\', escapeLetters[i])
 	}
 	return append(dst, '\\', 'u', '0', '0', digits[r>>4], digits[r&15])
-}
-
-func transcode(dst, raw []byte, put func([]byte, rune) []byte) []byte {
-	for {
-		at := bytes.IndexByte(raw, '\\')
-		if at < 0 {
-			return append(dst, raw...)
-		}
-		r, size := decodeEscape(raw[at:])
-		dst, raw = put(append(dst, raw[:at]...), r), raw[at+size:]
-	}
 }
 
 func decodeEscape(raw []byte) (r rune, size int) {

@@ -199,11 +199,12 @@ func (in *intake) chooseModel() *dialect.Refusal {
 	if j.session == 0 {
 		j.session = j.body.Conversation
 	}
-	j.model = resolveModel(&j.settings.Config, asked, j.session)
+	name := in.relay.aliasFor(&j.settings.Config, asked)
+	j.model = resolveModel(&j.settings.Config, name, j.session)
 	if j.model != asked {
 		j.edits = append(j.edits, inspect.Set(inspect.Model, jsonscan.Quote(j.model)))
 	}
-	if j.route.format != inspect.Empty && !in.tenant.MayUse(asked, j.settings.Aliases.Resolve(asked)) {
+	if j.route.format != inspect.Empty && !in.tenant.MayUse(name, j.settings.Aliases.Resolve(name)) {
 		return &dialect.Refusal{Status: http.StatusForbidden, Code: "model_not_allowed",
 			Message: fmt.Sprintf("This key may not use the model `%.200s`. GET /v1/models lists those that it may.", asked)}
 	}

@@ -60,7 +60,7 @@ func offered(models []fleet.Model, j *job) []fleet.Model {
 	aliases := slices.AppendSeq(slices.Collect(maps.Keys(cfg.Aliases)), maps.Keys(cfg.Splits))
 	slices.Sort(aliases)
 	for _, alias := range aliases {
-		if i := find(resolveModel(cfg, alias, 0)); i >= 0 && find(alias) < 0 {
+		if i := find(resolveModel(cfg, alias, 0)); i >= 0 && find(alias) < 0 && !isWildcard(alias) {
 			models = append(models, fleet.Model{ID: alias, Card: renamed(models[i].Card, alias)})
 		}
 	}

@@ -55,6 +55,12 @@ func wrongMethod(route *route) *dialect.Refusal {
 		Message: route.path + " takes only " + route.method + "."}
 }
 
+// noWebSocket has the status at which Codex turns to HTTP at once. After any other it offers a WebSocket again.
+func noWebSocket(route *route) *dialect.Refusal {
+	return &dialect.Refusal{Status: http.StatusUpgradeRequired, Code: "websocket_unsupported",
+		Message: "The gateway takes no WebSocket. Send " + route.method + " " + route.path + " over HTTP."}
+}
+
 func wrongKey() *dialect.Refusal {
 	return &dialect.Refusal{Status: http.StatusUnauthorized, Code: "invalid_api_key", Header: "WWW-Authenticate: Bearer\r\n",
 		Message: "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."}

@@ -6,6 +6,7 @@
 package relay
 
 import (
+	"bytes"
 	"log/slog"
 	"net/http"
 
@@ -55,6 +56,8 @@ func (rl *Relay) Handle(x *http1.Exchange) {
 		r.client.refuse(unknownRoute())
 	case method == http.MethodOptions:
 		r.client.preflight(route)
+	case method == http.MethodGet && route.method != method && bytes.EqualFold(x.Header.Peek("Upgrade"), []byte("websocket")):
+		r.client.refuse(noWebSocket(route))
 	case method != route.method && (method != http.MethodHead || route.serve == nil):
 		r.client.refuse(wrongMethod(route))
 	case route.serve != nil:

@@ -43,6 +43,7 @@ var routes = [...]route{
 	{post, "/rerank", "rerank", inspect.Pooling, dialect.Plain, heavy, nil},
 	{post, "/v1/rerank", "rerank", inspect.Pooling, dialect.Plain, heavy, nil},
 	{post, "/v2/rerank", "rerank", inspect.Pooling, dialect.Plain, heavy, nil},
+	{post, "/v1/decisions", "decision", inspect.Pooling, dialect.Plain, heavy, nil},
 	{post, "/v1/audio/transcriptions", "transcription", inspect.Form, dialect.Plain, heavy, nil},
 	{post, "/v1/audio/translations", "translation", inspect.Form, dialect.Plain, heavy, nil},
 	{get, "/v1/models", "", inspect.Empty, dialect.Plain, light, serveModels},
