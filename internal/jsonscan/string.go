@@ -49,17 +49,17 @@ func IsStringBody(data []byte) bool {
 // stringLength returns the offset of the quote that closes a string, or that of its first fault with a reason.
 func stringLength(data []byte) (length int, canonical bool, reason string) {
 	canonical = true
-	for i := 0; ; {
-		if i < len(data) && data[i] != '\\' {
-			i += skipText(data[i:])
-		}
+	const short = 24 // Keys and tokens end too soon to gain from vector instructions.
+	for i := skipWords(data[:min(len(data), short)]); ; {
 		switch rest := data[i:]; {
 		case len(rest) > 0 && rest[0] == '"':
 			return i, canonical, ""
 		case len(rest) < 2:
 			return len(data), false, "unterminated string"
-		case rest[0] != '\\':
+		case rest[0] < ' ':
 			return i, false, "unescaped control character in a string"
+		case rest[0] != '\\':
+			i += skipText(rest)
 		case rest[1] == 'u' && hex4(rest[2:]) >= 0:
 			i, canonical = i+6, false
 		case rest[1] == '/':

@@ -6,13 +6,11 @@ import "golang.org/x/sys/cpu"
 
 // skipText passes string content and stops at a quote, a backslash, a control character or the end.
 // It may pass short escapes, but never stops inside one.
-func skipText(data []byte) int {
-	n := skipWords(data[:min(len(data), 24)]) // keys and tokens are too short to gain from vector instructions
-	if n < 24 {
-		return n
-	}
-	if cpu.X86.HasAVX2 {
-		n += skipBlocks(data[n:])
+func skipText(data []byte) (n int) {
+	if cpu.X86.HasAVX2 && len(data) >= 64 {
+		if n = skipBlocks(data); len(data)-n >= 64 {
+			return n
+		}
 	}
 	return n + skipWords(data[n:])
 }
