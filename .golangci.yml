@@ -48,9 +48,28 @@ linters:
           deny:
             - {pkg: github.com/kvrouter/kvrouter/routing, desc: predictions must not grade themselves}
         nothing-below-the-proxy-imports-it:
-          files: ["${base-path}/config/**", "${base-path}/routing/**", "**/telemetry/**", "**/internal/fleet/**", "**/internal/metrics/**", "**/internal/sim/**", "!$test"]
+          files: ["${base-path}/config/**", "${base-path}/routing/**", "**/telemetry/**", "**/internal/{admin,relay,dispatch,tenant,dialect,containment,record,fleet,metrics,sim}/**", "!$test"]
           deny:
             - {pkg: github.com/kvrouter/kvrouter/proxy, desc: "a request flows one way: inspect, route, relay, record"}
+        only-the-proxy-imports-admin:
+          files: ["**/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/kvrouter/kvrouter/internal/admin, desc: "imports run one way: proxy, admin, relay, dispatch"}
+        the-parts-of-the-relay-do-not-import-it:
+          files: ["**/internal/{dispatch,tenant,dialect,containment,record}/**", "!$test"]
+          deny:
+            - {pkg: github.com/kvrouter/kvrouter/internal/relay, desc: "imports run one way: proxy, admin, relay, dispatch"}
+        the-dispatcher-sees-no-request:
+          files: ["**/internal/dispatch/**", "!$test"]
+          deny:
+            - {pkg: github.com/kvrouter/kvrouter/internal/inspect, desc: a Need says all that placement may know}
+            - {pkg: github.com/kvrouter/kvrouter/internal/dialect, desc: a Need says all that placement may know}
+        dialects-know-no-transport:
+          files: ["**/internal/dialect/**", "!$test"]
+          deny:
+            - {pkg: github.com/kvrouter/kvrouter/internal/http1, desc: a dialect works on bytes}
+            - {pkg: github.com/kvrouter/kvrouter/internal/dispatch, desc: a dialect works on bytes}
+            - {pkg: github.com/valyala/fasthttp, desc: a dialect works on bytes}
         test-code-stays-in-tests:
           files: ["!$test", "!**/internal/replicatest/**"]
           deny:

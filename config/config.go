@@ -150,6 +150,7 @@ const (
 type Timeouts struct {
 	Connect    time.Duration
 	FirstToken time.Duration
+	Outage     time.Duration // how long requests wait for a replica that has gone down, if no other can serve them; 0 for no wait
 	Stall      time.Duration
 	Drain      time.Duration
 }
@@ -219,7 +220,7 @@ func Default() Config {
 		CORS:     CORS{Origins: []string{"*"}},
 		Admin:    Admin{Listen: "127.0.0.1:8081"},
 		Routing:  Routing{Policy: "cost", Spill: true, SLO: SLO{TTFT: 5 * time.Second, TPOT: 50 * time.Millisecond}},
-		Timeouts: Timeouts{Connect: 2 * time.Second, FirstToken: 5 * time.Minute, Stall: time.Minute, Drain: 10 * time.Minute},
+		Timeouts: Timeouts{Connect: 2 * time.Second, FirstToken: 5 * time.Minute, Outage: 10 * time.Second, Stall: time.Minute, Drain: 10 * time.Minute},
 		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30, Connections: 50_000},
 		Failover: Failover{Resume: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
 		Cluster:  Cluster{Name: "default"},

@@ -65,7 +65,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			Name: "search", Keys: []config.Secret{"key", "a${b}", "first", "second"}, Precision: config.FP8, Priority: config.Batch, MaxConcurrency: 64,
 			Models: []string{"chat"}, TokensPerMinute: 5000, IsolateCache: true,
 		}},
-		Timeouts: config.Timeouts{Connect: time.Second, FirstToken: 2 * time.Minute, Stall: 30 * time.Second, Drain: time.Hour},
+		Timeouts: config.Timeouts{Connect: time.Second, FirstToken: 2 * time.Minute, Outage: 10 * time.Second, Stall: 30 * time.Second, Drain: time.Hour},
 		Limits:   config.Limits{Body: 1 << 20, Queue: 7, QueueBytes: 2e6, BodyMemory: 3 << 29, ReplicaConcurrency: 3, Connections: 99},
 		Failover: config.Failover{Attempts: 2, RetryBudget: 0.5},
 		Cluster:  config.Cluster{Valkey: "valkeys://:" + secret + "@valkey:6380/2", Name: "eu-1"},

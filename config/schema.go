@@ -46,6 +46,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 		},
 		"timeouts": {
 			"connect":     scalar(d, &c.Timeouts.Connect, parseDuration),
+			"outage":      scalar(d, &c.Timeouts.Outage, parseDuration),
 			"first_token": scalar(d, &c.Timeouts.FirstToken, parseDuration),
 			"stall":       scalar(d, &c.Timeouts.Stall, parseDuration),
 			"drain":       scalar(d, &c.Timeouts.Drain, parseDuration),

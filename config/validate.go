@@ -51,6 +51,7 @@ func (c Config) check(r *report) {
 	notNegative(r, "routing.slo.ttft", c.Routing.SLO.TTFT)
 	notNegative(r, "routing.slo.tpot", c.Routing.SLO.TPOT)
 	positive(r, "timeouts.connect", c.Timeouts.Connect)
+	notNegative(r, "timeouts.outage", c.Timeouts.Outage)
 	positive(r, "timeouts.first_token", c.Timeouts.FirstToken)
 	positive(r, "timeouts.stall", c.Timeouts.Stall)
 	notNegative(r, "timeouts.drain", c.Timeouts.Drain)

@@ -7,6 +7,9 @@ import (
 	"github.com/kvrouter/kvrouter/internal/discovery"
 )
 
+// Clone is what Reload keeps of a Config.
+var Clone = clone
+
 // UseSources gives the pools of later reloads the sources that are named after their Services.
 func (g *Gateway) UseSources(byService map[string]discovery.Source) {
 	g.sourceOf = func(pool config.Pool, logger *slog.Logger) discovery.Source {

@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +25,8 @@ func quarantineCommand() *cobra.Command {
 				if release == "" {
 					return usageError(errors.New("--clear needs an entry's ID, or all"))
 				}
-				if method = http.MethodDelete; release != "all" {
+				method = http.MethodDelete
+				if release != "all" {
 					path += "/" + pathSegment(release)
 				}
 			}
@@ -39,16 +37,13 @@ func quarantineCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), entries)
 			}
-			if len(entries) == 0 {
-				fmt.Fprintln(cmd.OutOrStdout(), "Nothing is contained.")
-				return nil
+			// A gateway of the first release has no such route, and its entries are still worth printing.
+			suspects, err := callAdmin[[]status.Entry](cmd.Context(), &admin, http.MethodGet, "/api/quarantine/suspects")
+			if err != nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), "The suspects cannot be listed:", err)
 			}
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "ID\tACTION\tUNTIL\tREQUEST\tREPLICAS LOST")
-			for _, e := range entries {
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", e.ID, e.Action, e.Until.Format(time.RFC3339), e.Request, strings.Join(e.Replicas, " "))
-			}
-			return table.Flush()
+			fmt.Fprint(cmd.OutOrStdout(), status.QuarantineText(entries, suspects))
+			return nil
 		},
 	}
 	admin.register(cmd)

@@ -50,6 +50,7 @@ func (a *Admin) Handler(address net.Addr) http.Handler {
 	api.HandleFunc("GET /api/requests", a.listRequests)
 	api.HandleFunc("GET /api/requests/{id...}", a.showRequest)
 	api.HandleFunc("GET /api/quarantine", serveView(a.entryViews))
+	api.HandleFunc("GET /api/quarantine/suspects", serveView(a.suspectViews))
 	api.HandleFunc("DELETE /api/quarantine", a.clearEntries)
 	api.HandleFunc("DELETE /api/quarantine/{id}", a.clearEntries)
 	api.HandleFunc("GET /debug/pprof/{name...}", a.profile)

@@ -61,7 +61,10 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 		v.TraceID = r.Span.TraceID().String()
 	}
 	for _, attempt := range r.Attempts {
-		v.History = append(v.History, status.Attempt(attempt))
+		v.History = append(v.History, status.Attempt{
+			Replica: attempt.Replica, Pool: attempt.Pool, Failure: attempt.Failure, Resumed: attempt.Resumed,
+			Salted: attempt.Salted, Containment: attempt.Containment, Held: status.Millis(attempt.Held),
+		})
 		if attempt.Resumed {
 			v.Resumes++
 		}

@@ -4,6 +4,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -73,7 +74,7 @@ func (a *Admin) routingView() status.Routing {
 	for _, p := range f.Pools {
 		v.Pools = append(v.Pools, status.Fit{
 			Pool: p.Pool, Model: p.Model, Precision: p.Precision, Trusted: p.Trusted, Error: status.Known(p.Error, p.Error > 0),
-			PrefillTokensPerSecond: p.PrefillTokensPerSecond, Step: status.Millis(p.Step),
+			PrefillTokensPerSecond: p.PrefillTokensPerSecond, Step: status.Millis(p.Step), FP8MinTokens: status.Known(p.FP8MinTokens, !p.FP8Overflow),
 		})
 	}
 	return v
@@ -91,9 +92,13 @@ func (a *Admin) clusterView() *status.Cluster {
 	return v
 }
 
-func (a *Admin) entryViews() []status.Entry {
+func (a *Admin) entryViews() []status.Entry { return a.quarantineViews(a.Guard.Entries()) }
+
+func (a *Admin) suspectViews() []status.Entry { return a.quarantineViews(a.Guard.Suspects()) }
+
+func (a *Admin) quarantineViews(entries []quarantine.Entry) []status.Entry {
 	views := []status.Entry{}
-	for _, e := range a.Guard.Entries() {
+	for _, e := range entries {
 		views = append(views, status.Entry{ID: e.ID, Action: string(e.Action), Request: e.Request, Replicas: e.Replicas, Until: a.Clock.Time(e.Until)})
 	}
 	return views

@@ -3,35 +3,91 @@ package containment
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"time"
 
+	"github.com/kvrouter/kvrouter/internal/clock"
+	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
-	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 )
 
-// Check follows one attempt. If its prompt is a suspect, the attempt is a trial: no other copy of the prompt runs,
-// and no other suspect starts on its replica. A replica that dies then has one suspect, not several.
-type Check struct {
-	Salted bool // The attempt must be given a fresh cache_salt.
+const (
+	longestHold = 8 * time.Second // After this, an attempt goes ahead without its turn.
+	holdPoll    = 20 * time.Millisecond
+)
 
-	guard                         *Guard
-	prompt                        quarantine.Prompt
-	endPromptTurn, endReplicaTurn func() // nil unless it has that turn
+// Check follows one attempt. Screen comes first, then Start once there is a lease, and End in any case.
+type Check struct {
+	Action quarantine.Action // what containment does to the attempt
+	Held   time.Duration     // how long it has kept the attempt waiting
+
+	guard   *Guard
+	attempt quarantine.Attempt
+	tried   bool // It has had a turn.
+	hasTurn bool
 }
 
-// Start holds a suspect back until it is the only one that is starting on its replica, and that replica is known to be alive.
-func (c *Check) Start(ctx context.Context, lease *dispatch.Lease) error {
-	if c.endPromptTurn == nil {
-		return nil
+// Salted reports whether the attempt must be given a fresh cache_salt.
+func (c *Check) Salted() bool { return c.Action == quarantine.Trial || c.Action == quarantine.Salt }
+
+// Screen begins the check of an attempt. It holds a suspect back until replicas have stopped dying.
+// The error is a *dialect.Refusal, or the cause of ctx.
+func (c *Check) Screen(ctx context.Context, g *Guard, request string, prompt quarantine.Prompt) error {
+	*c = Check{guard: g, attempt: quarantine.Attempt{Prompt: prompt, Request: request}}
+	return c.hold(ctx, func(time.Duration) bool { return true })
+}
+
+// Start holds a trial or a test back until it has its turn. It fails as Screen does.
+func (c *Check) Start(ctx context.Context, lease *dispatch.Lease, stream bool) error {
+	c.attempt.Replica, c.attempt.Cached = lease.Replica.ID, lease.Placement.CachedBlocks
+	return c.hold(ctx, func(now time.Duration) bool {
+		until := quarantine.Never
+		if !stream {
+			until = now + prefillTime(lease) // A reply that is not streamed shows no first token.
+		}
+		c.hasTurn = c.guard.Store.TakeTurn(&c.attempt, until)
+		c.tried = c.hasTurn
+		return c.hasTurn
+	})
+}
+
+// hold applies the latest ruling. For a trial or a test, it waits until that may start and ready agrees.
+func (c *Check) hold(ctx context.Context, ready func(now time.Duration) bool) error {
+	for {
+		now := c.guard.Clock.Now()
+		ruling := c.guard.Store.Check(now, &c.attempt)
+		c.Action = ruling.Action
+		if c.Salted() {
+			c.attempt.Cached = 0
+		}
+		waits := c.Action == quarantine.Trial || c.Action == quarantine.Test
+		switch {
+		case c.Action == quarantine.Refuse:
+			return refusal(ruling.Entry, now)
+		case !waits, now >= ruling.From && ready(now), c.Held >= longestHold:
+			return nil
+		}
+		if err := clock.Sleep(ctx, holdPoll); err != nil {
+			return err
+		}
+		c.Held += c.guard.Clock.Now() - now
 	}
-	c.endReplicaTurn = c.guard.turns.take(ctx, lease.Replica.ID)
-	time.AfterFunc(prefillTime(lease), c.endReplicaTurn) // A reply that is not streamed shows no first token.
+}
+
+func refusal(e quarantine.Entry, now time.Duration) *dialect.Refusal {
+	return &dialect.Refusal{Status: http.StatusUnprocessableEntity, Code: "quarantined", Message: fmt.Sprintf(
+		"This prompt is refused for another %v, because %d replicas died or hung while they served it. An operator can clear the entry %s.",
+		(e.Until - now).Round(time.Second), len(e.Replicas), e.ID)}
+}
+
+// ReplicaIsDead reports whether the replica of a trial or a test is dead already, which must not count against the suspect.
+func (c *Check) ReplicaIsDead(lease *dispatch.Lease) bool {
+	if !c.hasTurn {
+		return false
+	}
 	lease.Replica.Probe()
-	if lease.Condition().Dead {
-		return fmt.Errorf("%w: it died before the request was sent", http1.ErrUnreachable)
-	}
-	return context.Cause(ctx)
+	return lease.Condition().Dead
 }
 
 // prefillTime is a generous guess at the time from sending a request to its first token.
@@ -39,18 +95,19 @@ func prefillTime(lease *dispatch.Lease) time.Duration {
 	return 2*lease.Placement.PredictedTTFT + quarantine.Settle
 }
 
-// NoteSurvived notes that the replica has lived through the attempt's prefill, or through the whole attempt.
-func (c *Check) NoteSurvived(lease *dispatch.Lease, whole bool) {
-	c.guard.Store.Survived(c.prompt, lease.Placement.CachedBlocks, whole)
+// NoteOutput notes that the replica has lived through the attempt's prefill.
+func (c *Check) NoteOutput() {
+	c.guard.Store.NoteOutput(&c.attempt)
 	c.End()
 }
 
-// End lets the next suspect have its trial. It may be called more than once.
+// NoteAnswer notes that the replica has lived through the whole attempt.
+func (c *Check) NoteAnswer() { c.guard.Store.NoteAnswer(&c.attempt) }
+
+// End lets the next suspect have its turn. It may be called more than once.
 func (c *Check) End() {
-	for _, end := range [...]func(){c.endPromptTurn, c.endReplicaTurn} {
-		if end != nil {
-			end()
-		}
+	if c.hasTurn {
+		c.hasTurn = false
+		c.guard.Store.EndTurn(&c.attempt)
 	}
-	c.endPromptTurn, c.endReplicaTurn = nil, nil
 }

@@ -1,7 +1,6 @@
 package containment
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/dispatch"
@@ -10,58 +9,71 @@ import (
 )
 
 const (
-	probePause      = 50 * time.Millisecond // between probes of a replica that may be dying
+	// A dying replica may pass probes for so long after it has broken a connection, or has reported an error.
+	// After an error it is often only the engine that has gone, and the server has yet to notice.
+	deathAfterBreak, deathAfterError = 100 * time.Millisecond, time.Second
+
+	probePause      = 50 * time.Millisecond
 	firstTokensTime = 75 * time.Millisecond // A stream that has flowed for less than this has only just begun.
 )
 
 // Failure describes an attempt that a replica has failed.
 type Failure struct {
-	Request string // its id
-	Stream  bool
-	Sent    time.Duration // zero if it was never sent
-	Record  timing.Record // timed from Sent
+	Stream bool
+	Sent   bool          // The request reached the replica.
+	Record timing.Record // timed from its sending
 
-	Broken  bool   // The connection or the stream broke off.
-	Errored bool   // The replica answered with an error, or aborted the request.
-	Body    []byte // of that error
+	Broken  bool // The connection or the stream broke off.
+	Errored bool // The replica answered with an error.
+	Aborted bool // The replica gave the request up, as it does when it is told to stop.
 }
 
-// CheckIfDied reports whether the replica has died during the attempt. If so, the attempt becomes evidence
-// against its prompt, which takes up to quarantine.Settle.
+// CheckIfDied reports whether the replica has died during the attempt. If so, the attempt becomes evidence against its prompt.
+// The waits go on if the client leaves, since it may well ask again.
 func (c *Check) CheckIfDied(lease *dispatch.Lease, f *Failure) bool {
 	g := c.guard
-	request := quarantine.Interrupted{Prompt: c.prompt, Request: f.Request, Sent: f.Sent, Cached: lease.Placement.CachedBlocks, Stage: f.stage(lease)}
-	for left := f.probes(request.Stage); left > 0 && lease.Replica.Probe(); left-- {
-		if left > 1 {
-			time.Sleep(probePause)
-		}
-	}
-	condition := lease.Condition()
-	if f.Sent == 0 || !g.Store.Report(condition.Death, request) {
+	g.Store.KeepTurn(&c.attempt)
+	loss := quarantine.Loss{Stage: f.stage(lease), After: f.Record.Duration, Errored: f.Errored, Tried: c.tried}
+	condition := c.watch(lease, f.dyingTime(loss.Stage))
+	loss.Death = condition.Death
+	if !f.Sent || f.Aborted || !g.Store.Report(&c.attempt, loss) {
 		return condition.Died
 	}
 	lease.ProbeOthers()
-	time.Sleep(quarantine.Settle) // The wait goes on if the client leaves, since it may well ask again.
-	if entry, made := g.Store.Judge(g.Clock.Now(), condition.Death, request); made {
+	time.Sleep(quarantine.Settle)
+	if entry, made := g.Store.Judge(g.Clock.Now(), &c.attempt, loss); made {
 		g.share(entry, true)
-		g.Logger.Warn("contained a request that kills replicas", "entry", entry.ID, "action", entry.Action, "request", f.Request, "replicas", entry.Replicas)
+		g.Logger.Warn("contained a request that kills replicas", "entry", entry.ID, "action", entry.Action, "request", entry.Request, "replicas", entry.Replicas)
 	}
 	return true
 }
 
-// probes is how many probes the replica must pass to count as alive.
-// A dying process may still pass one, and it passes more if only its engine has gone.
-func (f *Failure) probes(stage quarantine.Stage) int {
-	early := stage != quarantine.Decoding
-	switch {
-	case !f.Broken && !f.Errored:
-		return 0
-	case early && bytes.Contains(f.Body, []byte("Engine")):
-		return 10
-	case early && f.Broken:
-		return 2
+// watch probes a replica until it is found dead, or has shown that it lives on: by passing probes for the given time, or by new output.
+// One that outlived the last request that it failed is given a single probe, so a broken replica does not delay every request.
+func (c *Check) watch(lease *dispatch.Lease, limit time.Duration) dispatch.Condition {
+	condition, from := lease.Condition(), c.guard.Clock.Now()
+	for limit > 0 && !condition.Died {
+		alive := lease.Replica.Probe()
+		condition = lease.Condition()
+		if !alive || condition.Failing || condition.LastOutput > from+probePause || c.guard.Clock.Now() >= from+limit {
+			break
+		}
+		time.Sleep(probePause)
 	}
-	return 1
+	return condition
+}
+
+// dyingTime is how long the replica is watched before the request goes on. A stream that was flowing waits for one probe only.
+func (f *Failure) dyingTime(stage quarantine.Stage) time.Duration {
+	switch {
+	case !f.Broken && !f.Errored && !f.Aborted:
+		return 0
+	case stage == quarantine.Decoding || f.Aborted:
+		return time.Nanosecond
+	case f.Errored:
+		return deathAfterError
+	}
+	return deathAfterBreak
 }
 
 func (f *Failure) stage(lease *dispatch.Lease) quarantine.Stage {
@@ -70,10 +82,8 @@ func (f *Failure) stage(lease *dispatch.Lease) quarantine.Stage {
 		return quarantine.FirstTokens
 	case r.Events > 0:
 		return quarantine.Decoding
-	case f.Stream:
+	case f.Stream || r.Duration < prefillTime(lease):
 		return quarantine.Prefill
-	case r.Duration < prefillTime(lease):
-		return quarantine.LikelyPrefill
 	}
 	return quarantine.Unseen
 }

@@ -3,16 +3,11 @@
 package containment
 
 import (
-	"context"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/cluster"
-	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 )
 
@@ -22,38 +17,21 @@ type Guard struct {
 	Logger  *slog.Logger
 	Store   *quarantine.Store
 	Cluster *cluster.Member // nil outside a cluster
-
-	turns turns
-}
-
-// Screen applies what is known of a prompt to its next attempt. Unless the prompt is refused, the Check's End must follow.
-func (g *Guard) Screen(ctx context.Context, prompt quarantine.Prompt) (Check, *dialect.Refusal) {
-	c := Check{guard: g, prompt: prompt}
-	action, entry := g.Store.Check(g.Clock.Now(), prompt)
-	if action == quarantine.Trial {
-		c.endPromptTurn = g.turns.take(ctx, "prompt "+strconv.FormatUint(prompt.Fingerprint, 16))
-		action, entry = g.Store.Check(g.Clock.Now(), prompt) // The trial of another copy may have settled it.
-	}
-	if action != quarantine.Trial {
-		c.End()
-	}
-	if action == quarantine.Refuse {
-		return c, &dialect.Refusal{Status: http.StatusUnprocessableEntity, Code: "quarantined", Message: fmt.Sprintf(
-			"This prompt is refused for another %v, because %d replicas died or hung while they served it. An operator can clear the entry %s.",
-			(entry.Until - g.Clock.Now()).Round(time.Second), len(entry.Replicas), entry.ID)}
-	}
-	c.Salted = action != quarantine.Allow
-	return c, nil
 }
 
 // Entries lists what is contained.
 func (g *Guard) Entries() []quarantine.Entry { return g.Store.Entries(g.Clock.Now()) }
 
-// Clear removes the entry with this id, or all entries if id is empty, in the whole cluster. It returns how many it removed.
+// Suspects lists the prompts and prefixes that wait for a verdict.
+func (g *Guard) Suspects() []quarantine.Entry { return g.Store.Suspects(g.Clock.Now()) }
+
+// Clear removes the entry or the suspect with this id, or all if id is empty, in the whole cluster. It returns how many it removed.
 func (g *Guard) Clear(id string) int {
 	cleared := g.Store.Clear(id)
 	for _, e := range cleared {
-		g.share(e, false)
+		if e.Action == quarantine.Refuse || e.Action == quarantine.Salt { // Each gateway has its own suspects.
+			g.share(e, false)
+		}
 	}
 	return len(cleared)
 }

@@ -72,12 +72,27 @@ type Need struct {
 	Owner       string     // the id of the only replica that will do, or empty
 	Failed      []*Replica // are used only if no other replica is eligible
 	Fingerprint uint64     // keeps one bad request from counting against a replica again and again
+	Suspect     bool       // It prefers the replicas that came up last, which a rolling restart will not stop again.
+	Withholds   bool       // The engine may hold its output back for long, as it does with a tool call.
 	Timeouts    *config.Timeouts
 }
 
-// Acquire returns a lease on a replica, and how long it waited in the queue for one.
+// Acquire returns a lease on a replica, and how long it waited for one: in the queue, or for the end of a short outage.
 // When ctx ends, so does the wait, or the lease's call. Unless there is an error, Close must follow.
-func (d *Dispatcher) Acquire(ctx context.Context, need Need) (l *Lease, waited time.Duration, err error) {
+func (d *Dispatcher) Acquire(ctx context.Context, need Need) (*Lease, time.Duration, error) {
+	l, waited, err := d.acquire(ctx, need)
+	for errors.Is(err, routing.ErrNoReplica) && d.awaitsReturn(&need, waited) {
+		if err := clock.Sleep(ctx, tick); err != nil {
+			return nil, waited, err
+		}
+		var queued time.Duration
+		l, queued, err = d.acquire(ctx, need)
+		waited += tick + queued
+	}
+	return l, waited, err
+}
+
+func (d *Dispatcher) acquire(ctx context.Context, need Need) (l *Lease, waited time.Duration, err error) {
 	l = &Lease{dispatcher: d, need: need}
 	l.waitingSince.Store(notWaiting)
 	if err := d.submit(l); err != nil {
@@ -117,10 +132,10 @@ func (d *Dispatcher) submit(l *Lease) (err error) {
 		}
 		q.Only = owner.engines
 	}
-	for _, p := range l.need.Failed {
+	now := d.clock.Now()
+	for _, p := range d.replicas.avoidedBy(now, &l.need) {
 		q.Avoid = append(q.Avoid, p.engines...)
 	}
-	now := d.clock.Now()
 	l.submitted = now
 	l.ticket, err = d.router.Submit(now, q)
 	if errors.Is(err, routing.ErrUnknownModel) {

@@ -34,13 +34,21 @@ func (l *Lease) blameIf(guilty func() bool) {
 
 // fitsElsewhere reports whether another replica has the model, the precision and the context limit that l needs.
 func (l *Lease) fitsElsewhere() bool {
+	return slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool { return p != l.Replica && l.fits(p) })
+}
+
+func (l *Lease) fits(p *Replica) bool {
 	need := &l.need
 	length := min(l.Placement.MaxLen, max(l.Placement.PromptTokens, need.MaxTokens, need.LongerThan+1))
-	suits := func(m fleet.Model) bool { return m.ID == l.Model && (m.MaxModelLen == 0 || m.MaxModelLen >= length) }
-	return slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool {
-		mayHaveModel := p.report.Listing == fleet.Locked || slices.ContainsFunc(p.report.Models, suits)
-		return p != l.Replica && p.listed && (need.Pin == "" || need.Pin == p.precision()) && mayHaveModel
+	return need.suits(p, l.Model, length)
+}
+
+// suits reports whether p could serve the need, as a request of this length for this model. An empty model stands for any.
+func (n *Need) suits(p *Replica, model string, length int) bool {
+	mayHaveModel := p.report.Listing == fleet.Locked || slices.ContainsFunc(p.report.Models, func(m fleet.Model) bool {
+		return (model == "" || m.ID == model) && (m.MaxModelLen == 0 || m.MaxModelLen >= length)
 	})
+	return p.listed && mayHaveModel && (n.Pin == "" || n.Pin == p.precision()) && (n.Owner == "" || n.Owner == p.ID)
 }
 
 // Condition is the state of a lease's replica.
@@ -49,6 +57,10 @@ type Condition struct {
 	Down  bool              // it has been taken out, whether it is dead or only suspected
 	Died  bool              // it has died or hung since the lease was placed
 	Death *quarantine.Death // the quarantine's note of that, or nil if no request can be to blame
+
+	Failing    bool          // A request has failed there since the last that was answered.
+	Working    bool          // It has lately shown output, or has reported requests in its engine.
+	LastOutput time.Duration // the instant at which the gateway last saw output from it
 }
 
 // Condition reports what is known of the replica now.
@@ -57,6 +69,8 @@ func (l *Lease) Condition() Condition {
 	defer l.dispatcher.mu.Unlock()
 	p := l.Replica
 	c := Condition{Dead: p.verdict == health.Dead, Down: p.state == routing.Down, Died: p.diedAt > 0 && p.diedAt >= l.placed}
+	c.Failing, c.LastOutput = !p.tracker.Faultless(), p.tracker.LastOutput()
+	c.Working = p.report.Load.Running.Value+p.report.Load.Waiting.Value > 0 || c.LastOutput > max(0, l.dispatcher.clock.Now()-scrapeLag)
 	if c.Died {
 		c.Death = p.death
 	}

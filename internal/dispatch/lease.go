@@ -24,6 +24,7 @@ type Lease struct {
 	waitingSince atomic.Int64 // an instant, or notWaiting
 	events       atomic.Int64
 	pausedSince  int64 // what waitingSince was before Pause
+	movable      atomic.Bool
 
 	Replica   *Replica
 	Placement routing.Placement
@@ -77,6 +78,9 @@ func (l *Lease) Do(request [][]byte, r http1.Receiver) error {
 	defer l.waitingSince.Store(notWaiting)
 	return l.Replica.conns.Do(&l.call, request, r)
 }
+
+// SetMovable says whether the request could go on elsewhere if its call were ended now. At first it could not.
+func (l *Lease) SetMovable(movable bool) { l.movable.Store(movable) }
 
 // Pause stops counting silence against the replica, for a write to a client that may be slow. Resume must follow.
 func (l *Lease) Pause() { l.pausedSince = l.waitingSince.Swap(notWaiting) }

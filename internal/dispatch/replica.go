@@ -37,7 +37,10 @@ type Replica struct {
 	state   routing.State
 	reason  string // why it is down or under suspicion
 
-	diedAt                   time.Duration
+	diedAt, restartedAt      time.Duration
+	healthyFrom, healthyTill time.Duration // the last span in which it was healthy, whose end is known once it is not
+	scrapedAt                time.Duration
+	generatedAfter           time.Duration // the last scrape after which its engine is known to have generated a token
 	death, othersProbedAfter *quarantine.Death
 }
 

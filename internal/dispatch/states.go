@@ -42,13 +42,20 @@ func (p *Replica) takeReport(now time.Duration, report fleet.Report) {
 	}
 	if report.Restarted {
 		p.tracker.Restarted()
+		p.restartedAt = now
 	}
 	if load := report.Load; !report.ProbeOnly && load.Progress.Known && before.Load.Progress.Known {
+		if load.Generated != before.Load.Generated {
+			p.generatedAfter = p.scrapedAt
+		}
 		if load.Progress != before.Load.Progress {
 			p.tracker.Progressed(now)
 		} else if load.Running.Value > 0 {
 			p.tracker.Frozen(now)
 		}
+	}
+	if !report.ProbeOnly {
+		p.scrapedAt = now
 	}
 }
 
@@ -57,7 +64,7 @@ func (s *replicaSet) review(now time.Duration) {
 	for _, p := range s.all {
 		verdict := p.tracker.Verdict(now)
 		if p.verdict.Running() && !verdict.Running() {
-			s.noteDeath(now, p, verdict == health.Dead)
+			s.noteDeath(now, p, verdict != health.Dead)
 		}
 		p.verdict = verdict
 	}
@@ -74,15 +81,21 @@ func (s *replicaSet) review(now time.Duration) {
 			s.logState(p, state, reason)
 			s.engines.setState(now, p, state)
 		}
+		switch was, is := p.state == routing.Healthy, state == routing.Healthy; {
+		case is && !was:
+			p.healthyFrom = now
+		case was && !is:
+			p.healthyTill = now
+		}
 		p.state, p.reason = state, reason
 	}
 }
 
-// noteDeath tells the quarantine, unless the pod was terminating, for which no request is to blame.
-func (s *replicaSet) noteDeath(now time.Duration, p *Replica, crash bool) {
+// noteDeath tells the quarantine, unless the death was planned: no request is to blame for the end of a terminating or drained replica.
+func (s *replicaSet) noteDeath(now time.Duration, p *Replica, hung bool) {
 	p.death, p.diedAt = nil, now
-	if p.standing != discovery.Terminating {
-		p.death = s.quarantine.Died(now, p.ID, crash)
+	if p.standing != discovery.Terminating && !p.draining {
+		p.death = s.quarantine.Died(now, p.ID, hung)
 	}
 }
 

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/health"
@@ -13,8 +14,8 @@ const (
 	deadSilence         = 1500 * time.Millisecond // is allowed on a dead replica, so that the next probe can overturn a wrong one
 	unresponsiveSilence = 5 * time.Second         // is allowed on a replica whose probes time out
 
-	scrapeLag    = 2 * time.Second // passes before progress shows in a replica's counters
-	wholeTimeout = 12              // times timeouts.first_token is allowed for an unstreamed reply while the engine works
+	scrapeLag = 2 * time.Second // passes before progress shows in a replica's counters
+	patience  = 12              // times a timeout is allowed for a silent call whose engine works
 )
 
 // The watchdog ends a call with one of these errors.
@@ -40,39 +41,49 @@ func (l *Lease) engineIdle(now time.Duration) (idle, allowed time.Duration) {
 	if l.reported == 0 {
 		allowed = l.need.Timeouts.FirstToken // A long prefill moves no counter.
 	}
-	if l.need.Stream {
+	switch {
+	case l.need.Stream && !l.mayBeWithheld(now):
 		return idle, allowed
-	}
-	if !p.report.Load.Progress.Known {
+	case !p.report.Load.Progress.Known:
 		return 0, allowed
 	}
 	return idle, allowed + scrapeLag
 }
 
+// mayBeWithheld reports whether a silent stream could be one whose output a parser holds back: it offers tools,
+// or its engine has generated tokens during the silence that no other stream has shown.
+func (l *Lease) mayBeWithheld(now time.Duration) bool {
+	p, silentFrom := l.Replica, now-l.silence(now)
+	return p.report.Load.Generated.Known && l.need.Withholds || p.generatedAfter > max(silentFrom, p.tracker.LastOutput())
+}
+
 // overdue says why the call is to be ended, or returns nil.
 func (l *Lease) overdue(now time.Duration) error {
-	p, timeouts, silence := l.Replica, l.need.Timeouts, l.silence(now)
+	silence, limit, err := l.silence(now), l.need.Timeouts.FirstToken, ErrFirstToken
+	if l.reported > 0 {
+		limit, err = l.need.Timeouts.Stall, ErrStall
+	}
 	switch {
 	case l.released && silence > tick:
 		return errReleased
-	case l.replicaLost(now, silence):
+	case l.replicaLost(now, silence) && l.canMove():
 		return ErrLost
-	case l.reported > 0 && silence > timeouts.Stall:
-		return ErrStall
-	case l.reported > 0 || silence <= timeouts.FirstToken:
+	case silence <= limit, silence <= patience*limit && l.mayBeOnItsWay(now, limit):
 		return nil
-	case l.need.Stream:
-		return ErrFirstToken
 	}
-	// An unstreamed reply is silent until its end, so only the engine's counters show whether it is on its way.
-	idle := now - p.tracker.LastProgress()
-	if p.report.Load.Progress.Known && idle > timeouts.FirstToken+scrapeLag || silence > wholeTimeout*timeouts.FirstToken {
-		return ErrFirstToken
-	}
-	return nil
+	return err
 }
 
-// replicaLost reports whether the replica's health leaves no hope for a call that has been silent for so long.
+// mayBeOnItsWay reports whether the engine's counters speak for a call that has been silent for longer than its limit.
+func (l *Lease) mayBeOnItsWay(now, limit time.Duration) bool {
+	p := l.Replica
+	if !l.need.Stream {
+		return !p.report.Load.Progress.Known || now-p.tracker.LastProgress() <= limit+scrapeLag
+	}
+	return l.mayBeWithheld(now) && min(l.silence(now), now-p.generatedAfter) <= limit+scrapeLag
+}
+
+// replicaLost reports whether the replica's health leaves little hope for a call that has been silent for so long.
 func (l *Lease) replicaLost(now, silence time.Duration) bool {
 	p := l.Replica
 	takenOut := p.state != routing.Healthy
@@ -84,5 +95,17 @@ func (l *Lease) replicaLost(now, silence time.Duration) bool {
 	case health.Stuck:
 		return takenOut && min(silence, now-p.tracker.LastProgress()) > deadSilence
 	}
-	return false
+	return l.outlivedItsProcess() && min(silence, now-p.restartedAt) > deadSilence
+}
+
+// outlivedItsProcess reports whether the replica has died and been started again since the lease was placed.
+func (l *Lease) outlivedItsProcess() bool {
+	return min(l.Replica.diedAt, l.Replica.restartedAt) > l.placed
+}
+
+// canMove reports whether the request has somewhere better to go. If not, only its timeouts end it.
+func (l *Lease) canMove() bool {
+	return l.movable.Load() && slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool {
+		return p.state == routing.Healthy && (p != l.Replica || l.outlivedItsProcess()) && l.fits(p)
+	})
 }

@@ -82,6 +82,19 @@ func (t *transport) AppendRequestLine(head []byte, method, route string) []byte 
 // Probe asks the replica for its health now. The Dispatcher knows the result by the time that it returns.
 func (t *transport) Probe() (alive bool) { return t.link.Load().watcher.ProbeNow(context.Background()) }
 
+// ProbeWithin is Probe, but gives up waiting after limit.
+func (t *transport) ProbeWithin(limit time.Duration) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		t.Probe()
+	}()
+	select {
+	case <-done:
+	case <-time.After(limit):
+	}
+}
+
 // RefreshModels has the replica's models read again soon. It does not block.
 func (t *transport) RefreshModels() { t.link.Load().watcher.Refresh() }
 

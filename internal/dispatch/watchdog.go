@@ -4,17 +4,27 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/kvrouter/kvrouter/internal/health"
 )
 
 const (
 	tick          = 50 * time.Millisecond // The queue gets a turn this often, even if nothing happens.
 	ticksPerSweep = 5
+
+	// A tick that comes this late shows that the gateway itself has not been running.
+	// It then judges no one for scrapeLag, in which it reads what has arrived meanwhile.
+	frozen = time.Second
+
+	// A replica that has died is probed at every sweep for this long, since requests may be waiting for it.
+	quickReturn = 10 * time.Second
 )
 
 // Watch runs the watchdog until ctx ends. It stands in for a timer on every stream, and carries their progress to routing.
 func (d *Dispatcher) Watch(ctx context.Context) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	lastTick, sweepFrom := d.clock.Now(), time.Duration(0)
 	for n := 1; ; n++ {
 		select {
 		case <-ctx.Done():
@@ -23,7 +33,11 @@ func (d *Dispatcher) Watch(ctx context.Context) {
 		}
 		var swept []*Replica
 		d.update(func(now time.Duration) {
-			if n%ticksPerSweep == 0 {
+			if now-lastTick > frozen {
+				sweepFrom = now + scrapeLag
+			}
+			lastTick = now
+			if n%ticksPerSweep == 0 && now >= sweepFrom {
 				d.sweep(now)
 				swept = slices.Clone(d.replicas.all)
 			}
@@ -39,6 +53,9 @@ func (d *Dispatcher) sweep(now time.Duration) {
 	for _, p := range d.replicas.all {
 		collectProgress(now, p)
 		noteStalls(now, p)
+		if p.verdict == health.Dead && p.diedAt > 0 && now-p.diedAt < quickReturn {
+			go p.Probe()
+		}
 	}
 	d.replicas.review(now)
 	for _, p := range d.replicas.all {

@@ -90,6 +90,7 @@ type Load struct {
 	HostHits     Reading // tokens loaded from outside the GPU, which CacheHits leaves out
 	CacheQueries Reading
 	Progress     Reading // prompt and generated tokens
+	Generated    Reading
 }
 
 // Reading is a signal that may be missing.

@@ -117,6 +117,7 @@ func loadOf(series func(name string) []*dto.Metric) Load {
 		HostHits:     sum(hostHits),
 		CacheQueries: sum(cacheQueries).or(sum(oldCacheQueries)),
 		Progress:     Reading{prompt.Value + output.Value, prompt.Known || output.Known},
+		Generated:    output,
 	}
 }
 

@@ -1,128 +1,174 @@
 package quarantine
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"sort"
 	"time"
+
+	"github.com/kvrouter/kvrouter/routing"
 )
 
-// Settle is how long to wait between Report and Judge: long enough for the other requests
-// on that replica to report, and for other replicas of a failed node to be found dead.
-const Settle = 250 * time.Millisecond
-
 const (
-	simultaneous   = Settle / 2  // deaths this close have one cause, since no suspect is retried so soon
-	related        = time.Second // and so have deaths this close, unless the suspect was at both
-	unexplainedFor = time.Minute // for so long a death without a known cause makes the next less telling
-	maxDeaths      = 64
+	maxDeaths   = 64
+	maxPrefixes = 256 // Every request that is placed is compared with each of them.
+	maxLosses   = 8   // of one prompt; more than any verdict needs
 )
 
 // Death is the end of one replica's process, or its hanging.
 type Death struct {
 	replica   string
 	at        time.Duration
-	crash     bool
-	explained bool
-	suspects  map[uint64]suspect // by fingerprint
-	hits      []hit
+	hung      bool
+	explained bool // A conviction accounts for it.
 }
 
 // Stage is how far a request had got when its replica died.
-type Stage uint8
+type Stage string
 
-// The stages. The zero value is a request that was not there.
+// The stages.
 const (
-	Decoding      Stage = iota + 1
-	FirstTokens         // it had only just begun to stream
-	Unseen              // it is not streamed, and should have been past its prefill
-	LikelyPrefill       // it is not streamed, and should not
-	Prefill
+	Prefill     Stage = "prefill"
+	FirstTokens Stage = "first tokens"
+	Unseen      Stage = "unseen" // It is not streamed, and should have been past its prefill.
+	Decoding    Stage = "decoding"
 )
 
-// silent reports whether the request had shown no output.
-func (s Stage) silent() bool { return s == Unseen || s.starting() }
+func (s Stage) starting() bool { return s == Prefill || s == FirstTokens }
 
-func (s Stage) starting() bool { return s == Prefill || s == LikelyPrefill }
-
-// suspicion ranks the stages: the earlier a request was in its life, the more a death says about it.
-func (s Stage) suspicion() int {
-	return [...]int{Decoding: 1, FirstTokens: 2, Unseen: 3, LikelyPrefill: 4, Prefill: 5}[s]
-}
-
-type suspect struct {
-	stage Stage
-	sent  time.Duration
-}
-
-func (d *Death) saw(key uint64) bool { return d.suspects[key].stage != 0 }
-
-// Interrupted is a request as it was when its replica died.
-type Interrupted struct {
-	Prompt
-	Request string        // its id
-	Sent    time.Duration // to that replica
-	Cached  int           // blocks that it should have found in the cache; none if it was salted
+// Loss is how a request experienced a death.
+type Loss struct {
+	Death   *Death
 	Stage   Stage
+	After   time.Duration // from sending the request to its failure
+	Errored bool          // The replica reported an error before it died, which no restart does.
+	Tried   bool          // The attempt was a trial or a test, and had its turn.
 }
 
-// Died notes a death. It returns nil if containment is off.
-func (q *Store) Died(now time.Duration, replica string, crash bool) *Death {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.term == 0 {
-		return nil
-	}
-	d := &Death{replica: replica, at: now, crash: crash, suspects: map[uint64]suspect{}}
-	q.deaths = append(q.deaths[max(0, len(q.deaths)+1-maxDeaths):], d)
-	q.active.Store(true)
-	return d
+// suspectPrompt is a prompt that has been present at a death, and has not been answered since.
+type suspectPrompt struct {
+	request string
+	losses  []Loss
 }
 
-// Report notes a request that was there. It returns whether Judge is due.
-func (q *Store) Report(d *Death, request Interrupted) (suspicious bool) {
-	if d == nil || len(request.Blocks) == 0 {
-		return false
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	key := request.Fingerprint
-	if d.explained {
-		return false
-	}
-	if request.Stage.suspicion() > d.suspects[key].stage.suspicion() {
-		d.suspects[key] = suspect{request.Stage, request.Sent}
-	}
-	if request.Stage.starting() && request.Cached > 0 && d.crash {
-		d.hits = append(d.hits, hit{blocks: request.Blocks[:request.Cached], testFrom: d.at + Settle})
-	}
-	return request.Stage.silent() || slices.ContainsFunc(q.deaths, func(other *Death) bool { return other != d && other.saw(key) })
+// suspected leaves out a stream that was flowing at its only loss, as most are.
+func (p *suspectPrompt) suspected() bool {
+	return p != nil && (len(p.losses) > 1 || p.losses[0].Stage != Decoding)
 }
 
-// Survived notes that a replica has lived through a request's prefill, with so many blocks found in its cache,
-// or through the whole request. That clears the prompt, and the prefix as far as it was hit.
-func (q *Store) Survived(p Prompt, cached int, whole bool) {
-	if !q.active.Load() || len(p.Blocks) == 0 {
+func (p *suspectPrompt) last() Loss { return p.losses[len(p.losses)-1] }
+
+func (p *suspectPrompt) entry(fingerprint uint64, term time.Duration) Entry {
+	return Entry{
+		ID: entryID(Trial, fingerprint), Action: Trial, Request: p.request, Replicas: replicasOf(p.losses), Until: p.last().Death.at + term, Hash: fingerprint,
+	}
+}
+
+// suspectPrefix is a prefix that a request in prefill should have found in the cache of a replica that crashed.
+type suspectPrefix struct {
+	request  string
+	blocks   []routing.Block
+	harmless int // So many of the blocks have been hit since without harm.
+	loss     Loss
+}
+
+// reach returns how many of the prefix's blocks these share, or 0 if all of those are harmless.
+func (p *suspectPrefix) reach(blocks []routing.Block) int {
+	// Hashes are chained, so two prompts differ from their first difference on.
+	n := sort.Search(min(len(p.blocks), len(blocks)), func(i int) bool { return p.blocks[i].Hash != blocks[i].Hash })
+	if n <= p.harmless {
+		return 0
+	}
+	return n
+}
+
+func (p *suspectPrefix) entry(term time.Duration) Entry {
+	hash := p.blocks[len(p.blocks)-1].Hash
+	return Entry{
+		ID: entryID(Test, hash), Action: Test, Request: p.request, Replicas: []string{p.loss.Death.replica}, Until: p.loss.Death.at + term,
+		Hash: hash, Depth: len(p.blocks),
+	}
+}
+
+func replicasOf(losses []Loss) (ids []string) {
+	for _, l := range losses {
+		ids = append(ids, l.Death.replica)
+	}
+	return ids
+}
+
+// evidence is what is known of recent deaths, and of the requests that were there.
+type evidence struct {
+	deaths   []*Death
+	prompts  map[uint64]*suspectPrompt // by fingerprint
+	prefixes []*suspectPrefix
+	forgetAt time.Duration
+}
+
+func (e *evidence) addDeath(d *Death) {
+	e.deaths = append(e.deaths[max(0, len(e.deaths)+1-maxDeaths):], d)
+}
+
+// addLoss counts one loss for each death, however many copies of the prompt were there.
+func (e *evidence) addLoss(a *Attempt, loss Loss) {
+	p := e.prompts[a.Fingerprint]
+	if p == nil {
+		if e.prompts == nil {
+			e.prompts = map[uint64]*suspectPrompt{}
+		}
+		p = new(suspectPrompt)
+		e.prompts[a.Fingerprint] = p
+	}
+	i := slices.IndexFunc(p.losses, func(l Loss) bool { return l.Death == loss.Death })
+	switch {
+	case i < 0:
+		p.request, p.losses = a.Request, append(p.losses[max(0, len(p.losses)+1-maxLosses):], loss)
+	case loss.After < p.losses[i].After:
+		p.request, p.losses[i] = a.Request, loss
+	}
+	if loss.Stage == Prefill && a.Cached > 0 && !loss.Death.hung {
+		e.prefixes = append(e.prefixes[max(0, len(e.prefixes)+1-maxPrefixes):], &suspectPrefix{request: a.Request, blocks: a.hit(), loss: loss})
+	}
+}
+
+// reached returns the suspect prefixes that a hit on these blocks would read.
+func (e *evidence) reached(hit []routing.Block) (found []*suspectPrefix) {
+	for _, p := range e.prefixes {
+		if p.reach(hit) > 0 {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// clearPrefixes notes a hit on these blocks that did no harm.
+func (e *evidence) clearPrefixes(hit []routing.Block) {
+	e.prefixes = slices.DeleteFunc(e.prefixes, func(p *suspectPrefix) bool {
+		p.harmless = max(p.harmless, p.reach(hit))
+		return p.harmless == len(p.blocks)
+	})
+}
+
+func (e *evidence) suspects(term time.Duration) (all []Entry) {
+	for fingerprint, p := range e.prompts {
+		if p.suspected() {
+			all = append(all, p.entry(fingerprint, term))
+		}
+	}
+	for _, p := range e.prefixes {
+		all = append(all, p.entry(term))
+	}
+	slices.SortFunc(all, func(a, b Entry) int { return cmp.Or(cmp.Compare(b.Until, a.Until), cmp.Compare(a.ID, b.ID)) })
+	return slices.CompactFunc(all, func(a, b Entry) bool { return a.ID == b.ID })
+}
+
+// forget drops the suspects that are older than term. It looks once a second, since every request calls it.
+func (e *evidence) forget(now, term time.Duration) {
+	if now < e.forgetAt {
 		return
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, d := range q.deaths {
-		if whole || d.suspects[p.Fingerprint].stage.starting() {
-			delete(d.suspects, p.Fingerprint)
-		}
-		d.clearHits(p, cached)
-	}
-}
-
-// Judge weighs the evidence against a request that d interrupted, and returns the entry that this makes, if any.
-func (q *Store) Judge(now time.Duration, d *Death, request Interrupted) (Entry, bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	key := request.Fingerprint
-	if deaths := q.caseAgainst(key); deaths != nil && !q.fitsAnother(d, key, deaths) {
-		return q.contain(now, Entry{Action: Refuse, Request: request.Request, Hash: key}, deaths), true
-	}
-	if deaths, depth := q.caseAgainstHit(d, request.Blocks[:request.Cached]); deaths != nil {
-		return q.contain(now, Entry{Action: Salt, Request: request.Request, Hash: request.Blocks[depth-1].Hash, Depth: depth}, deaths), true
-	}
-	return Entry{}, false
+	e.forgetAt = now + time.Second
+	maps.DeleteFunc(e.prompts, func(_ uint64, p *suspectPrompt) bool { return now >= p.last().Death.at+term })
+	e.prefixes = slices.DeleteFunc(e.prefixes, func(p *suspectPrefix) bool { return now >= p.loss.Death.at+term })
 }

@@ -1,12 +1,16 @@
-// Package quarantine contains requests that kill replicas, and blames no other.
+// Package quarantine holds the rules that contain requests which kill replicas, and that blame no other.
 //
-// A request that was on a replica when it died is a suspect. It is tried again alone and with a fresh cache_salt.
-// If replicas die of it regardless, its prompt is refused. If replicas die whenever one prefix is found in their
-// cache, requests with that prefix are salted, so that it never is. Only hashes are kept.
+//  1. A request is a suspect if its replica dies before its output is under way, or if two replicas die under it.
+//  2. A suspect is tried again once replicas have stopped dying, with a fresh cache_salt and beside no other suspect.
+//  3. If that replica dies too, alone and in the same way, the prompt is refused. A whole answer clears it.
+//  4. A cached prefix that a suspect was reading is tried likewise. If it is convicted, its requests are salted and never refused.
+//
+// Only hashes are kept. The package has no clock: an instant is a time.Duration since the caller's origin.
 package quarantine
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,7 +25,8 @@ type Action string
 // The actions.
 const (
 	Allow  Action = ""
-	Trial  Action = "trial" // salt it, and let no other suspect start beside it
+	Trial  Action = "trial" // Its prompt is a suspect, so it is salted and waits for its turn.
+	Test   Action = "test"  // It would hit a suspect prefix, so it waits for its turn.
 	Salt   Action = "salt"
 	Refuse Action = "refuse"
 )
@@ -34,10 +39,10 @@ type Prompt struct {
 	Blocks      []routing.Block
 }
 
-// Entry is a contained prompt or prefix.
+// Entry is a prompt or a prefix that is contained or under suspicion.
 type Entry struct {
 	ID       string
-	Action   Action // Salt or Refuse
+	Action   Action
 	Request  string // the id of the request that led to it
 	Replicas []string
 	Until    time.Duration
@@ -46,15 +51,17 @@ type Entry struct {
 	Depth int    // of a prefix, in blocks
 }
 
+func entryID(a Action, hash uint64) string { return fmt.Sprintf("%s-%016x", a, hash) }
+
 // Store keeps the evidence and the entries. It is safe for concurrent use, and costs one atomic read while it has neither.
-// An instant is a time.Duration since the caller's origin.
 type Store struct {
 	active atomic.Bool
 
 	mu      sync.Mutex
 	term    time.Duration
-	deaths  []*Death
 	entries []Entry
+	evidence
+	turns []*Attempt
 }
 
 // SetTerm sets how long entries and evidence last. Zero turns containment off.
@@ -63,32 +70,8 @@ func (q *Store) SetTerm(term time.Duration) {
 	defer q.mu.Unlock()
 	q.term = term
 	if term == 0 {
-		q.deaths, q.entries = nil, nil
+		q.entries, q.evidence = nil, evidence{}
 	}
-}
-
-// Check says what to do with a request. An Entry comes with Refuse.
-func (q *Store) Check(now time.Duration, p Prompt) (Action, Entry) {
-	if !q.active.Load() || len(p.Blocks) == 0 {
-		return Allow, Entry{}
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.expire(now)
-	salted := false
-	for _, e := range q.entries {
-		if e.Action == Refuse && e.Hash == p.Fingerprint {
-			return Refuse, e
-		}
-		salted = salted || e.Action == Salt && e.Depth <= len(p.Blocks) && p.Blocks[e.Depth-1].Hash == e.Hash
-	}
-	switch {
-	case slices.ContainsFunc(q.deaths, func(d *Death) bool { return d.suspects[p.Fingerprint].stage.starting() }):
-		return Trial, Entry{}
-	case salted || q.mustAvoidHit(now, p):
-		return Salt, Entry{}
-	}
-	return Allow, Entry{}
 }
 
 // Entries lists what is contained.
@@ -99,17 +82,23 @@ func (q *Store) Entries(now time.Duration) []Entry {
 	return slices.Clone(q.entries)
 }
 
-// Clear removes the entry with this id, or all if id is empty, and returns what it removed.
+// Suspects lists the prompts and prefixes that are neither cleared nor convicted, the latest first.
+func (q *Store) Suspects(now time.Duration) []Entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.expire(now)
+	return q.suspects(q.term)
+}
+
+// Clear removes the entry or the suspect with this id, or all if id is empty, and returns what it removed.
 func (q *Store) Clear(id string) (cleared []Entry) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.entries = slices.DeleteFunc(q.entries, func(e Entry) bool {
-		if id != "" && e.ID != id {
-			return false
-		}
-		cleared = append(cleared, e)
-		return true
-	})
+	meant := func(e Entry) bool { return id == "" || e.ID == id }
+	cleared = slices.DeleteFunc(slices.Concat(q.entries, q.suspects(q.term)), func(e Entry) bool { return !meant(e) })
+	q.entries = slices.DeleteFunc(q.entries, meant)
+	maps.DeleteFunc(q.prompts, func(key uint64, p *suspectPrompt) bool { return meant(p.entry(key, q.term)) })
+	q.prefixes = slices.DeleteFunc(q.prefixes, func(p *suspectPrefix) bool { return meant(p.entry(q.term)) })
 	return cleared
 }
 
@@ -130,19 +119,6 @@ func (q *Store) add(e Entry) {
 
 func (q *Store) expire(now time.Duration) {
 	q.entries = slices.DeleteFunc(q.entries, func(e Entry) bool { return now >= e.Until })
-	q.deaths = slices.DeleteFunc(q.deaths, func(d *Death) bool {
-		return now >= d.at+q.term || len(d.suspects)+len(d.hits) == 0 && now > d.at+unexplainedFor
-	})
-	q.active.Store(len(q.entries)+len(q.deaths) > 0)
-}
-
-// contain makes an entry of e, which explains these deaths.
-func (q *Store) contain(now time.Duration, e Entry, deaths []*Death) Entry {
-	e.ID, e.Until = fmt.Sprintf("%s-%016x", e.Action, e.Hash), now+q.term
-	for _, d := range deaths {
-		e.Replicas, d.explained, d.hits = append(e.Replicas, d.replica), true, nil
-		clear(d.suspects)
-	}
-	q.add(e)
-	return e
+	q.forget(now, q.term)
+	q.active.Store(len(q.entries)+len(q.prompts)+len(q.prefixes) > 0)
 }

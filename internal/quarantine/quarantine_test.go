@@ -8,20 +8,16 @@ import (
 	"github.com/kvrouter/kvrouter/routing"
 )
 
-// prompt has a block per letter.
-func prompt(text string) Prompt {
+const ms = time.Millisecond
+
+// attempt has a block for each letter of its text.
+func attempt(text string, cached int) *Attempt {
 	var blocks []routing.Block
 	for i := range len(text) {
 		blocks = append(blocks, routing.Block{Hash: crc64.Checksum([]byte(text[:i+1]), crc64.MakeTable(crc64.ISO))})
 	}
-	return Prompt{blocks[len(blocks)-1].Hash, blocks}
+	return &Attempt{Prompt: Prompt{blocks[len(blocks)-1].Hash, blocks}, Replica: "replica of " + text, Cached: cached}
 }
-
-func starting(text string, cached int) Interrupted {
-	return Interrupted{Prompt: prompt(text), Cached: cached, Stage: Prefill}
-}
-
-func decoding(text string) Interrupted { return Interrupted{Prompt: prompt(text), Stage: Decoding} }
 
 type scene struct {
 	*testing.T
@@ -31,138 +27,129 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	s := &scene{T: t}
-	s.SetTerm(time.Minute)
+	s.SetTerm(10 * time.Minute)
 	return s
 }
 
-func (s *scene) crash(requestes ...Interrupted) {
-	d := s.Died(s.now, "replica", true)
-	for _, q := range requestes {
-		q.Sent = s.now - q.Sent // given as how long it had run
-		s.Report(d, q)
+// kill starts the attempts as the rulings say, and then has their replica die.
+func (s *scene) kill(hung bool, loss Loss, attempts ...*Attempt) {
+	tried := map[*Attempt]bool{}
+	for _, a := range attempts {
+		if ruling := s.Check(s.now, a); ruling.Action == Trial || ruling.Action == Test {
+			s.now, tried[a] = max(s.now, ruling.From), s.TakeTurn(a, Never)
+		}
+	}
+	s.now += loss.After
+	loss.Death = s.Died(s.now, "replica", hung)
+	for _, a := range attempts {
+		loss.Tried = tried[a]
+		s.Report(a, loss)
 	}
 	s.now += Settle
-	for _, q := range requestes {
-		s.Judge(s.now, d, q)
+	for _, a := range attempts {
+		loss.Tried = tried[a]
+		s.Judge(s.now, a, loss)
+		s.EndTurn(a)
 	}
 }
 
-func (s *scene) expect(text string, want Action) {
+func (s *scene) crash(attempts ...*Attempt) { s.kill(false, Loss{Stage: Prefill}, attempts...) }
+
+func (s *scene) expect(a *Attempt, want Action) {
 	s.Helper()
-	if got, _ := s.Check(s.now, prompt(text)); got != want {
-		s.Errorf("%s: got %q, want %q", text, got, want)
+	if got := s.Check(s.now, a).Action; got != want {
+		s.Errorf("the attempt on the %s: got %q, want %q", a.Replica, got, want)
 	}
 }
 
-func TestLethalPromptIsRefusedForATermAndBystandersAreNot(t *testing.T) {
+func TestALethalPromptIsRefusedForATermAndItsBystandersAreCleared(t *testing.T) {
 	s := newScene(t)
-	s.crash(starting("ax", 0), starting("ab", 0), decoding("ac"))
-	s.expect("ax", Trial)
-	s.expect("ac", Allow)
-	s.Survived(prompt("ab"), 0, false)
-	s.crash(starting("ax", 0), decoding("ab"), decoding("ac"))
-	for text, want := range map[string]Action{"ax": Refuse, "axy": Allow, "ab": Allow, "ac": Allow} {
-		s.expect(text, want)
+	s.crash(attempt("ax", 0), attempt("ab", 0))
+	s.expect(attempt("ab", 0), Trial)
+	s.crash(attempt("ax", 0))
+	for text, want := range map[string]Action{"ax": Refuse, "axy": Allow, "ab": Allow} {
+		s.expect(attempt(text, 0), want)
 	}
-	s.now += time.Minute
-	if s.expect("ax", Allow); s.active.Load() {
-		t.Error("the ward stays active with nothing in it")
+	s.now += 10 * time.Minute
+	s.expect(attempt("ax", 0), Allow)
+	if s.active.Load() {
+		t.Error("the store stays active with nothing in it")
 	}
 }
 
-func TestTwoEqualSuspectsConvictNeither(t *testing.T) {
+func TestEvidenceThatFitsTwoPromptsConvictsNeither(t *testing.T) {
 	s := newScene(t)
-	s.crash(starting("x", 0), starting("y", 0))
-	s.crash(starting("x", 0), starting("y", 0))
-	s.expect("x", Trial)
-	s.expect("y", Trial)
-}
-
-func TestNodeFailureBlamesNoOne(t *testing.T) {
-	s := newScene(t)
-	s.crash(starting("x", 0))
-	s.Died(s.now+200*time.Millisecond, "neighbour", true)
-	s.crash(starting("x", 0))
-	s.expect("x", Trial)
-}
-
-func TestLethalHitIsSaltedUntilCleared(t *testing.T) {
-	s := newScene(t)
-	s.crash(starting("sppa", 3))
-	s.Survived(prompt("sppa"), 0, true)
-	s.Survived(prompt("sq"), 1, true)
-	s.crash(starting("sppb", 3))
-	s.expect("sppc", Salt)
-	s.expect("sq", Allow)
-	if n := len(s.Clear(s.Entries(s.now)[0].ID)); n != 1 {
-		t.Errorf("%d entries were cleared", n)
+	for range 2 {
+		s.crash(attempt("x", 0), attempt("y", 0))
 	}
-	s.expect("sppc", Allow)
+	s.expect(attempt("x", 0), Trial)
+	s.expect(attempt("y", 0), Trial)
 }
 
-func TestPrefixThatIsHitWithoutHarmIsLeftAlone(t *testing.T) {
+func TestADeathThatComesWithAnotherIsNoEvidence(t *testing.T) {
 	s := newScene(t)
-	s.crash(starting("ssa", 2))
-	s.Survived(prompt("ssb"), 2, false)
-	s.crash(starting("ssc", 2))
-	s.expect("ssd", Allow)
+	s.crash(attempt("x", 0))
+	s.Died(s.now+200*ms, "neighbour", false)
+	s.crash(attempt("x", 0))
+	s.expect(attempt("x", 0), Trial)
+}
+
+func TestALethalHitIsSaltedUntilCleared(t *testing.T) {
+	s := newScene(t)
+	s.crash(attempt("sppa", 3))
+	s.NoteAnswer(attempt("sppa", 0))
+	s.NoteOutput(attempt("sq", 1))
+	s.expect(attempt("sr", 1), Allow)
+	s.expect(attempt("sppb", 3), Test)
+	s.crash(attempt("sppb", 3))
+	s.expect(attempt("sppc", 0), Salt)
+	s.expect(attempt("sq", 1), Allow)
+	s.Clear(s.Entries(s.now)[0].ID)
+	s.expect(attempt("sppc", 3), Allow)
 }
 
 func TestOneRequestAtATimeTestsASuspectPrefix(t *testing.T) {
 	s := newScene(t)
-	s.crash(starting("ssa", 2))
-	s.expect("ssb", Allow)
-	s.expect("ssc", Salt)
-	s.Survived(prompt("ssb"), 0, false) // on a cold replica, which proves nothing
-	s.expect("ssd", Allow)
-	s.Survived(prompt("ssd"), 2, false)
-	s.expect("sse", Allow)
-	s.expect("ssf", Allow)
+	s.crash(attempt("ssa", 2))
+	s.expect(attempt("ssb", 0), Allow) // A replica that has not cached the prefix cannot hit it.
+	if !s.TakeTurn(attempt("ssc", 2), s.now+time.Second) || s.TakeTurn(attempt("ssd", 2), Never) {
+		t.Error("want a turn for the first test and none for the second")
+	}
+	s.now += time.Second
+	s.expect(attempt("ssd", 2), Allow)
 }
 
 func TestDeathsThatItTakesToConvict(t *testing.T) {
 	for name, c := range map[string]struct {
-		stage        Stage
-		delays       []int // in tenths of a second from sending to each crash
-		calm, amidst int   // crashes that it takes, without and with an unrelated one before
+		loss      Loss
+		hung      bool
+		delays    []time.Duration // from each sending to the death
+		unrelated int             // deaths before
+		want      int
 	}{
-		"prefill, at once":         {Prefill, []int{1, 1}, 2, 2},
-		"a long prefill":           {Prefill, []int{50, 20, 30}, 2, 3},
-		"the first tokens":         {FirstTokens, []int{1, 1}, 2, 2},
-		"unstreamed, alike":        {Unseen, []int{50, 51, 50}, 2, 3},
-		"unstreamed, at random":    {Unseen, []int{50, 80, 20, 30, 60}, 4, 5},
-		"at one place in a stream": {Decoding, []int{90, 1, 1}, 3, 3},
-		"a rolling restart":        {Decoding, []int{3, 15, 15, 15, 15}, 4, 5},
+		"at once":                    {loss: Loss{Stage: Prefill}, delays: []time.Duration{ms, 120 * ms}, want: 2},
+		"at the first tokens":        {loss: Loss{Stage: FirstTokens}, delays: []time.Duration{900 * ms, 920 * ms}, want: 2},
+		"with an engine's error":     {loss: Loss{Stage: Prefill, Errored: true}, delays: []time.Duration{5000 * ms, 200 * ms}, want: 2},
+		"late in a whole reply":      {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 5100 * ms}, want: 2},
+		"after a wait in the engine": {loss: Loss{Stage: Prefill}, delays: []time.Duration{5000 * ms, 200 * ms, 200 * ms}, want: 3},
+		"late in a stream":           {loss: Loss{Stage: Decoding}, delays: []time.Duration{500 * ms, 500 * ms, 500 * ms}, want: 3},
+		"hangs":                      {loss: Loss{Stage: Prefill}, hung: true, delays: []time.Duration{time.Minute, time.Minute, time.Minute}, want: 3},
+		"at random":                  {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 8000 * ms, 2000 * ms, 3000 * ms, 6000 * ms}, want: 5},
+		"after one other death":      {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 1, want: 2},
+		"after two":                  {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 2, want: 3},
+		"after many":                 {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 20, want: 4},
 	} {
-		for unrelated, want := range map[bool]int{false: c.calm, true: c.amidst} {
-			s, crashes := newScene(t), 0
-			if unrelated {
-				s.crash()
-				s.now += 2 * related
-			}
-			for ; crashes < len(c.delays) && len(s.Entries(s.now)) == 0; crashes++ {
-				delay := time.Duration(c.delays[crashes]) * time.Second / 10
-				s.now += delay
-				s.crash(Interrupted{Prompt: prompt("x"), Stage: c.stage, Sent: delay})
-			}
-			if crashes != want || len(s.Entries(s.now)) != 1 {
-				t.Errorf("%s, with an unrelated crash (%t): %d entries after %d crashes, want 1 after %d", name, unrelated, len(s.Entries(s.now)), crashes, want)
-			}
-		}
-	}
-}
-
-func TestAFleetThatKeepsCrashingTakesMoreEvidence(t *testing.T) {
-	for unrelated, want := range map[int]int{2: 2, 3: 3, 6: 4, 20: 4} {
-		s, crashes := newScene(t), 0
-		for range unrelated {
+		s, deaths := newScene(t), 0
+		for range c.unrelated {
 			s.crash()
 		}
-		for s.now += 2 * related; len(s.Entries(s.now)) == 0 && crashes < 10; crashes++ {
-			s.crash(starting("x", 0))
+		s.now += 2 * related
+		for ; deaths < len(c.delays) && len(s.Entries(s.now)) == 0; deaths++ {
+			c.loss.After = c.delays[deaths]
+			s.kill(c.hung, c.loss, attempt("x", 0))
 		}
-		if crashes != want {
-			t.Errorf("after %d unrelated crashes it took %d, want %d", unrelated, crashes, want)
+		if entries := len(s.Entries(s.now)); deaths != c.want || entries != 1 {
+			t.Errorf("%s: %d entries after %d deaths, want 1 after %d", name, entries, deaths, c.want)
 		}
 	}
 }

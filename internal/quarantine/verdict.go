@@ -5,72 +5,190 @@ import (
 	"time"
 )
 
-// For so many unrelated deaths, one more of a prompt's own is put down to chance, up to a limit.
-const deathsPerChance, mostByChance = 3, 2
+// Settle is how long to wait between Report and Judge: long enough for the other requests
+// on that replica to report, and for the other replicas of a failed node to be found dead.
+const Settle = 250 * time.Millisecond
 
-// caseAgainst returns the deaths that a prompt is to blame for, if they are enough.
-// How many it takes depends on how easily chance could have brought them about.
-func (q *Store) caseAgainst(key uint64) (deaths []*Death) {
-	var atStart, prefills, unseen int // crashes
-	var delays []time.Duration        // from sending to each death
-	for _, d := range q.deaths {
-		if !d.saw(key) || q.inOutage(d, key) {
-			continue
-		}
-		s := d.suspects[key]
-		deaths, delays = append(deaths, d), append(delays, d.at-s.sent)
-		if d.crash {
-			atStart += count(s.stage.starting() || s.stage == FirstTokens)
-			prefills += count(s.stage == Prefill)
-			unseen += count(s.stage.silent())
-		}
-	}
-	n := len(deaths)
-	if n < 2 {
+const (
+	related = time.Second // Deaths this close have one cause.
+
+	// Two delays from sending to failure are alike if both are below atOnce, or if they differ by a twentieth, within these bounds.
+	atOnce                        = 150 * time.Millisecond
+	leastTolerance, mostTolerance = 40 * time.Millisecond, 500 * time.Millisecond
+
+	// So many deaths convict a request: crashes that are alike, hangs, and any others.
+	crashesAlike, hangs, anyDeaths = 2, 3, 5
+
+	// Where replicas are dying anyway, a request will meet some of those deaths. For every deathsPerChance
+	// that nothing explains within chanceWindow, a conviction takes one more, up to mostByChance.
+	deathsPerChance, mostByChance = 2, 2
+	chanceWindow                  = time.Minute
+)
+
+// Died notes a death that no one has planned. It returns nil if containment is off.
+func (q *Store) Died(now time.Duration, replica string, hung bool) *Death {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.term == 0 {
 		return nil
 	}
-	alike := slices.Max(delays)-slices.Min(delays) < slices.Min(delays)/10
-	quick := max(delays[n-1], delays[n-2]) < Settle
-	// Where replicas are dying anyway, a request that runs for a while will meet some of those deaths.
-	unrelated := 0
-	for _, d := range q.deaths {
-		unrelated += count(!d.explained && !d.saw(key) && deaths[n-1].at-d.at < unexplainedFor)
-	}
-	chance := min(unrelated/deathsPerChance, mostByChance)
-	guilty := atStart >= 2+chance && quick || prefills >= 3+chance || n >= 3+chance && (alike || quick) || n >= 5+chance
-	if guilty || unrelated == 0 && (atStart >= 2 || unseen >= 2 && alike || n >= 4) {
-		return deaths
-	}
-	return nil
+	d := &Death{replica: replica, at: now, hung: hung}
+	q.addDeath(d)
+	return d
 }
 
-func count(holds bool) int {
-	if holds {
-		return 1
+// Report notes an attempt that was lost with its replica. It returns whether Judge is due.
+func (q *Store) Report(a *Attempt, loss Loss) bool {
+	if loss.Death == nil || len(a.Blocks) == 0 {
+		return false
 	}
-	return 0
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if loss.Death.explained || !slices.Contains(q.deaths, loss.Death) {
+		return false
+	}
+	q.addLoss(a, loss)
+	q.active.Store(true)
+	return loss.Tried
 }
 
-// fitsAnother reports whether the evidence fits another prompt as well.
-func (q *Store) fitsAnother(d *Death, key uint64, deaths []*Death) bool {
-	for other := range d.suspects {
-		absent := slices.ContainsFunc(deaths, func(d *Death) bool { return !d.saw(other) })
-		if other != key && !absent && q.caseAgainst(other) != nil {
-			return true
+// NoteOutput clears the prefix that an attempt has hit, since its replica has lived through the prefill.
+func (q *Store) NoteOutput(a *Attempt) {
+	if q.active.Load() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.clearPrefixes(a.hit())
+	}
+}
+
+// NoteAnswer clears an attempt's prompt and prefix.
+func (q *Store) NoteAnswer(a *Attempt) {
+	if q.active.Load() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.clearPrefixes(a.hit())
+		delete(q.prompts, a.Fingerprint)
+	}
+}
+
+// Judge weighs the evidence after a loss that was reported, and returns the entry that this makes, if any.
+func (q *Store) Judge(now time.Duration, a *Attempt, loss Loss) (Entry, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if loss.Death.explained {
+		return Entry{}, false
+	}
+	if losses := q.caseAgainstPrompt(a.Fingerprint, loss.Death); losses != nil {
+		return q.contain(now, Entry{Action: Refuse, Request: a.Request, Hash: a.Fingerprint}, losses), true
+	}
+	if losses, depth := q.caseAgainstPrefix(a, loss); losses != nil {
+		return q.contain(now, Entry{Action: Salt, Request: a.Request, Hash: a.Blocks[depth-1].Hash, Depth: depth}, losses), true
+	}
+	return Entry{}, false
+}
+
+func (q *Store) contain(now time.Duration, e Entry, losses []Loss) Entry {
+	e.ID, e.Replicas, e.Until = entryID(e.Action, e.Hash), replicasOf(losses), now+q.term
+	q.explain(losses)
+	q.add(e)
+	return e
+}
+
+// explain clears all the others that were present at the deaths of these losses.
+func (e *evidence) explain(losses []Loss) {
+	for _, l := range losses {
+		l.Death.explained = true
+	}
+	e.prefixes = slices.DeleteFunc(e.prefixes, func(p *suspectPrefix) bool { return p.loss.Death.explained })
+	for fingerprint, p := range e.prompts {
+		p.losses = slices.DeleteFunc(p.losses, func(l Loss) bool { return l.Death.explained })
+		if len(p.losses) == 0 {
+			delete(e.prompts, fingerprint)
 		}
 	}
-	return false
 }
 
-// inOutage reports whether d is one of several deaths with a cause other than this prompt, such as their node.
-func (q *Store) inOutage(d *Death, key uint64) bool {
-	// outlived says that a replica still generated after the other's death.
-	outlived := func(a, b *Death) bool { s := a.suspects[key]; return a.saw(key) && !s.stage.silent() && s.sent >= b.at }
-	return slices.ContainsFunc(q.deaths, func(other *Death) bool {
-		apart := (other.at - d.at).Abs()
-		if other == d || apart >= related {
-			return false
+// caseAgainstPrompt returns the losses that convict a prompt at this death, unless the evidence convicts another one too.
+func (e *evidence) caseAgainstPrompt(fingerprint uint64, d *Death) (found []Loss) {
+	for other, p := range e.prompts {
+		if p.last().Death != d {
+			continue
 		}
-		return !other.saw(key) || apart < simultaneous && !outlived(d, other) && !outlived(other, d)
+		switch losses := e.convicting(p.losses); {
+		case other == fingerprint:
+			found = losses
+		case losses != nil:
+			return nil
+		}
+	}
+	return found
+}
+
+// caseAgainstPrefix returns the losses that convict the start of what an attempt has tested, with the depth of that start.
+func (e *evidence) caseAgainstPrefix(a *Attempt, loss Loss) (found []Loss, depth int) {
+	for _, p := range a.tests {
+		n := p.reach(a.hit())
+		if n <= depth {
+			continue
+		}
+		var losses []Loss // one for each death during a hit on these blocks
+		for _, other := range e.prefixes {
+			counted := slices.ContainsFunc(losses, func(l Loss) bool { return l.Death == other.loss.Death })
+			if other.loss.Death != loss.Death && !counted && other.reach(a.Blocks[:n]) == n {
+				losses = append(losses, other.loss)
+			}
+		}
+		if losses = e.convicting(append(losses, loss)); losses != nil {
+			found, depth = losses, n
+		}
+	}
+	return found, depth
+}
+
+// convicting returns the losses that count, if they are enough. The last must be a trial, and none may be part of a wider failure.
+func (e *evidence) convicting(all []Loss) []Loss {
+	var others []*Death
+	for _, d := range e.deaths {
+		if !slices.ContainsFunc(all, func(l Loss) bool { return l.Death == d }) {
+			others = append(others, d)
+		}
+	}
+	losses := slices.DeleteFunc(slices.Clone(all), func(l Loss) bool {
+		return slices.ContainsFunc(others, func(d *Death) bool { return (d.at - l.Death.at).Abs() < related })
 	})
+	n := len(losses)
+	if n < crashesAlike || losses[n-1] != all[len(all)-1] || !losses[n-1].Tried {
+		return nil
+	}
+	before, last := losses[n-2], losses[n-1]
+	needed := anyDeaths
+	switch {
+	case before.Death.hung && last.Death.hung:
+		needed = hangs
+	case alike(before, last):
+		needed = crashesAlike
+	}
+	if n < needed+byChance(others, last.Death.at) {
+		return nil
+	}
+	return losses
+}
+
+func alike(a, b Loss) bool {
+	if a.Stage.starting() && b.Stage.starting() && a.Errored && b.Errored {
+		return true
+	}
+	tolerance := min(max(a.After/20, leastTolerance), mostTolerance)
+	return (a.Stage == Decoding) == (b.Stage == Decoding) && (max(a.After, b.After) < atOnce || (a.After-b.After).Abs() <= tolerance)
+}
+
+// byChance returns how many of a request's losses are put down to whatever has caused these other deaths.
+func byChance(others []*Death, now time.Duration) int {
+	unexplained := 0
+	for _, d := range others {
+		if !d.explained && now-d.at < chanceWindow {
+			unexplained++
+		}
+	}
+	return min(unexplained/deathsPerChance, mostByChance)
 }

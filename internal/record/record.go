@@ -33,9 +33,11 @@ type Request struct {
 // Attempt is one try at a request.
 type Attempt struct {
 	Replica, Pool string
-	Failure       string // empty if it settled the request
-	Resumed       bool   // It continued an answer.
-	Salted        bool   // Containment gave it a fresh cache_salt.
+	Failure       string        // empty if it settled the request
+	Resumed       bool          // It continued an answer.
+	Salted        bool          // Containment gave it a fresh cache_salt.
+	Containment   string        // what containment did to it, if anything
+	Held          time.Duration // by containment, before it began
 }
 
 // Details is what the Recorder needs of a request, and does not keep.

@@ -104,7 +104,7 @@ func (a *attempt) release(outcome timing.Outcome) timing.Record {
 	return record
 }
 
-func (a *attempt) judge() judge { return judge{a.job, &a.lease.Placement} }
+func (a *attempt) judge() judge { return judge{a.job, a.lease} }
 
 // Head implements http1.Receiver.
 func (a *attempt) Head(h *fasthttp.ResponseHeader) error {

@@ -10,12 +10,15 @@ import (
 	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/containment"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/record"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-// busyPause is the wait before a stream that has begun asks a replica at its queue cap again.
-const busyPause = 250 * time.Millisecond
+const (
+	busyPause        = 250 * time.Millisecond // passes before a stream that has begun asks a replica at its queue cap again
+	unreachableProbe = 500 * time.Millisecond // is the longest wait to learn whether a replica that refused a connection is dead
+)
 
 // failover makes the attempts at one job, and does what decide says after each.
 type failover struct {
@@ -30,7 +33,6 @@ type failover struct {
 	paid    bool              // It was paid from the retry budget, and has yet to be settled there.
 
 	history []result
-	failed  []*dispatch.Replica // to be avoided
 	queued  time.Duration
 }
 
@@ -57,15 +59,27 @@ func (f *failover) situation(ctx context.Context, blocked error) situation {
 		history: f.history, blocked: blocked, left: ctx.Err() != nil, begun: f.answer.sink.begun(),
 		answered: t.Finishes >= j.body.Sequences, usageOwed: !f.answer.hideUsage && !t.Usage, maxFaults: j.settings.Failover.Attempts,
 	}
-	if blocked != nil || f.history[len(f.history)-1].failure == nil {
-		return s
-	}
-	if t.Output && !j.settings.Failover.Resume {
-		s.immovable = errors.New("failover.resume is off")
-	} else if what := j.route.dialect.Obstacle(&j.body, t); what != "" {
-		s.immovable = errors.New("resuming does not cover " + what)
+	if blocked == nil && f.history[len(f.history)-1].failure != nil {
+		s.immovable = f.immovable()
 	}
 	return s
+}
+
+// immovable returns why a stream that has begun could not go on from another replica, or nil.
+func (f *failover) immovable() error {
+	j, t := f.job, &f.answer.transcript
+	if t.Output && !j.settings.Failover.Resume {
+		return errors.New("failover.resume is off")
+	}
+	if what := j.route.dialect.Obstacle(&j.body, t); what != "" {
+		return errors.New("resuming does not cover " + what)
+	}
+	return nil
+}
+
+// hasAttemptLeft reports whether another attempt could follow a fault in the one under way.
+func (f *failover) hasAttemptLeft() bool {
+	return countFaults(f.history)+1 < f.job.settings.Failover.Attempts
 }
 
 // wait does what must come before a retry, and returns an error if the retry cannot be made.
@@ -88,30 +102,32 @@ func (f *failover) settleRetry(succeeded bool) {
 
 // try makes one attempt and adds its result to the history. It returns an error if none could be made.
 func (f *failover) try(ctx context.Context) error {
-	check, refused := f.relay.Guard.Screen(ctx, f.job.prompt)
-	if refused != nil {
-		return refused
+	if err := f.check.Screen(ctx, f.relay.Guard, f.job.id, f.job.prompt); err != nil {
+		return err
 	}
-	f.check = check
 	defer f.check.End()
 	lease, err := f.acquire(ctx)
 	if err != nil {
+		return err
+	}
+	if err := f.check.Start(ctx, lease, f.job.body.Stream); err != nil {
+		lease.Close()
 		return err
 	}
 	if len(f.history) > 0 {
 		f.relay.Metrics.Retry(string(f.history[len(f.history)-1].reason()))
 	}
 	r := f.runAttempt(ctx, lease)
+	r.containment, r.held = f.check.Action, f.check.Held
 	if r.resumed {
 		f.relay.Metrics.Resume()
 	}
 	if r.failure != nil {
-		f.failed = append(f.failed, lease.Replica)
 		f.learnFrom(&r)
 	} else if r.record.Outcome == timing.OK {
 		f.settleRetry(true)
 		if r.sent != 0 {
-			f.check.NoteSurvived(lease, true)
+			f.check.NoteAnswer()
 		}
 	}
 	f.history = append(f.history, r)
@@ -121,28 +137,37 @@ func (f *failover) try(ctx context.Context) error {
 // acquire returns a lease on a replica that has a chance left. Routing falls back on any avoided replica if there is no other,
 // so if it picks one that has had its chances, it is asked again with only those avoided.
 func (f *failover) acquire(ctx context.Context) (*dispatch.Lease, error) {
+	need := f.need()
+	for i := range f.history {
+		r := &f.history[i]
+		r.died = r.lease.Condition().Died
+		if !r.died { // A replica that has come back is as good as any.
+			need.Failed = append(need.Failed, r.lease.Replica)
+		}
+	}
 	hasChance := func(p *dispatch.Replica) bool { return !exhausted(f.history, p, f.answer.sink.begun()) }
 	for {
-		lease, waited, err := f.relay.Dispatcher.Acquire(ctx, f.need())
+		lease, waited, err := f.relay.Dispatcher.Acquire(ctx, need)
 		f.queued += waited
 		f.trace.noteQueue(waited)
 		if err != nil || hasChance(lease.Replica) {
 			return lease, err
 		}
 		lease.Close()
-		if !slices.ContainsFunc(f.failed, hasChance) {
+		if !need.Suspect && !slices.ContainsFunc(need.Failed, hasChance) {
 			return nil, errAllTried
 		}
-		f.failed = slices.DeleteFunc(f.failed, hasChance)
+		need.Suspect, need.Failed = false, slices.DeleteFunc(need.Failed, hasChance)
 	}
 }
 
 // need describes the job to the dispatcher, as it stands after the attempts so far.
 func (f *failover) need() dispatch.Need {
 	n, a := f.job.need(), f.answer
-	n.Arrival, n.Retry, n.Failed, n.LongerThan = a.arrival, len(f.history) > 0, f.failed, tooSmallLimit(f.history)
+	n.Arrival, n.Retry, n.LongerThan = a.arrival, len(f.history) > 0, tooSmallLimit(f.history)
 	n.Bytes += a.transcript.Size()
-	if f.check.Salted {
+	n.Suspect = f.check.Action == quarantine.Trial
+	if f.check.Salted() {
 		n.Blocks = nil
 	}
 	if a.transcript.Output {
@@ -156,15 +181,16 @@ func (f *failover) need() dispatch.Need {
 func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease) (r result) {
 	defer lease.Close()
 	f.answer.source = lease
-	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, f.check.Salted)
+	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, f.check.Salted())
 	defer f.trace.endAttempt(&r)
-	if err := f.check.Start(ctx, lease); err != nil {
-		return result{lease: lease, failure: failureOf(err), salted: f.check.Salted}
+	if f.check.ReplicaIsDead(lease) {
+		return result{lease: lease, failure: failureOf(errDeadAlready), salted: f.check.Salted()}
 	}
+	lease.SetMovable(f.hasAttemptLeft())
 	f.whole.Release()
 	f.attempt = attempt{
 		job: f.job, answer: f.answer, lease: lease, whole: &f.whole,
-		salted: f.check.Salted, traceLines: f.trace.headerLines(), onOutput: f.noteOutput,
+		salted: f.check.Salted(), traceLines: f.trace.headerLines(), onOutput: f.noteOutput,
 	}
 	r = f.attempt.run()
 	if r.failure != nil && ctx.Err() != nil {
@@ -175,7 +201,8 @@ func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease) (r res
 
 func (f *failover) noteOutput(at time.Duration) {
 	f.trace.noteFirstToken(at)
-	f.check.NoteSurvived(f.attempt.lease, false)
+	f.check.NoteOutput()
+	f.attempt.lease.SetMovable(f.hasAttemptLeft() && f.immovable() == nil)
 	f.settleRetry(true)
 }
 
@@ -187,13 +214,13 @@ func (f *failover) learnFrom(r *result) {
 		lease.Replica.RefreshModels()
 	case why == unreachable:
 		lease.Blame(r.failure.err)
-		go lease.Replica.Probe()
+		lease.Replica.ProbeWithin(unreachableProbe)
 	case why.isFault():
 		f.settleRetry(false)
 		f.relay.Logger.Warn("attempt failed", "request", f.job.id, "replica", lease.Replica.ID, "reason", why, "error", r.failure.Error())
 		r.costly = !f.check.CheckIfDied(lease, &containment.Failure{
-			Request: f.job.id, Stream: f.job.body.Stream, Sent: r.sent, Record: r.record,
-			Broken: why == broken, Errored: why == replicaError, Body: r.failure.body,
+			Stream: f.job.body.Stream, Sent: r.sent != 0, Record: r.record,
+			Broken: why == broken, Errored: why == replicaError, Aborted: r.failure.isAbort(),
 		})
 		if r.costly && why == replicaError {
 			lease.BlameForAnswer()
@@ -208,7 +235,10 @@ func (f *failover) attempts() []record.Attempt {
 	all := make([]record.Attempt, len(f.history))
 	for i := range f.history {
 		r := &f.history[i]
-		all[i] = record.Attempt{Replica: r.lease.Replica.ID, Pool: r.lease.Placement.Pool, Failure: string(r.reason()), Resumed: r.resumed, Salted: r.salted}
+		all[i] = record.Attempt{
+			Replica: r.lease.Replica.ID, Pool: r.lease.Placement.Pool, Failure: string(r.reason()), Resumed: r.resumed, Salted: r.salted,
+			Containment: string(r.containment), Held: r.held,
+		}
 	}
 	return all
 }

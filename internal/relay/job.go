@@ -65,7 +65,7 @@ func (j *job) need() dispatch.Need {
 			MaxTokens: b.MaxTokens, Sequences: b.Sequences, Stream: b.Stream, BodyBytes: j.bodyBytes,
 			Pin: j.pin, Tenant: j.tenant, Batch: j.batch, Session: j.namedSession,
 		},
-		Owner: j.owner, Fingerprint: j.prompt.Fingerprint, Timeouts: &j.settings.Timeouts,
+		Owner: j.owner, Fingerprint: j.prompt.Fingerprint, Withholds: b.OffersTools(), Timeouts: &j.settings.Timeouts,
 	}
 }
 

@@ -5,15 +5,15 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/sse"
-	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 // judge says whether a replica's answer to a job stands, or another replica may do better.
 type judge struct {
-	job       *job
-	placement *routing.Placement
+	job   *job
+	lease *dispatch.Lease
 }
 
 // reply returns the reason to try another replica after a whole reply. It is empty if the reply stands.
@@ -32,12 +32,13 @@ func (j judge) reply(status int, c *sse.Chunk) reason {
 // status returns the reason to try another replica after an error. It is empty if the error is the request's own.
 func (j judge) status(status int, message []byte) reason {
 	switch {
-	case status == http.StatusTooManyRequests,
-		status == http.StatusServiceUnavailable && mentions(message, "busy", "backlog", "queue is full", "queue full", "queued", "overload", "too many requests", "concurren"):
+	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && j.atQueueCap(message):
 		return busy
+	case status == http.StatusNotImplemented:
+		return "" // vLLM answers so when it lacks a feature that the request asks for.
 	case status >= http.StatusInternalServerError:
 		return replicaError
-	case status == http.StatusNotFound && mentions(message, "model") && mentions(message, "does not exist"):
+	case status == http.StatusNotFound && j.job.responseID == "" && mentions(message, "model"):
 		return unknownModel
 	case status == http.StatusBadRequest && j.canMoveUp() && j.tooLong(message):
 		return contextLimit
@@ -59,12 +60,22 @@ func (j judge) errorEvent(c *sse.Chunk, hadOutput bool) (reason, int) {
 }
 
 // canMoveUp reports whether the job could go to a replica with a larger context limit.
-func (j judge) canMoveUp() bool { return j.placement.Roomier && j.job.owner == "" }
+func (j judge) canMoveUp() bool { return j.lease.Placement.Roomier && j.job.owner == "" }
 
-// tooLong knows the words of every vLLM version. Some lower max_tokens to the room that is left, and then refuse that value.
+// atQueueCap reports whether a 503 means that the engine is full. That is so if it is working; else only its words can tell.
+func (j judge) atQueueCap(message []byte) bool {
+	return j.lease.Condition().Working ||
+		mentions(message, "busy", "backlog", "queue is full", "queue full", "queued", "overload", "too many requests", "concurren", "paused")
+}
+
+// tooLong reports whether a 400 may be due to the request's length. No token is shorter than a byte, so the size decides, whatever the
+// engine says. The words are for what the size cannot show, such as a template's own tokens. Some versions of vLLM lower
+// max_tokens to the room that is left, and then refuse that value.
 func (j judge) tooLong(message []byte) bool {
-	return mentions(message, "context length", "maximum model length", "max_model_len") ||
-		mentions(message, "max_tokens must be at least 1") && !j.job.body.BadLimit()
+	b := &j.job.body
+	return b.Media > 0 || b.Bytes+b.Tokens+b.MaxTokens >= j.lease.Placement.MaxLen ||
+		mentions(message, "context length", "maximum model length", "max_model_len") ||
+		mentions(message, "max_tokens must be at least 1") && !b.BadLimit()
 }
 
 // mayBeCut reports whether c ends an answer that a replica with a larger context limit might have gone on with.
@@ -75,7 +86,7 @@ func (j judge) mayBeCut(c *sse.Chunk) bool {
 // wasCut reports whether the replica's limit is what ended such an answer. Newer vLLM gives no sign of it but the usage.
 func (j judge) wasCut(u timing.Usage) bool {
 	asked := j.job.body.MaxTokens
-	return u.PromptTokens+u.OutputTokens >= j.placement.MaxLen && (asked == 0 || u.OutputTokens < asked)
+	return u.PromptTokens+u.OutputTokens >= j.lease.Placement.MaxLen && (asked == 0 || u.OutputTokens < asked)
 }
 
 func aborted(c *sse.Chunk) bool { return string(c.Finish) == "abort" }

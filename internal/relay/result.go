@@ -10,8 +10,12 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
+
+var errDeadAlready = fmt.Errorf("%w: it died before the request was sent", http1.ErrUnreachable)
 
 // reason says why an attempt did not settle its request. It is also a metric's label.
 type reason string
@@ -60,6 +64,10 @@ type result struct {
 	salted  bool
 	resumed bool
 	costly  bool // The replica is at fault and has not died, so a retry must be paid from the retry budget.
+	died    bool // The replica has died since the attempt began, so what it did says nothing of the process that follows.
+
+	containment quarantine.Action
+	held        time.Duration // by containment, before the attempt
 }
 
 func (r *result) reason() reason {
@@ -89,6 +97,11 @@ func (f *failure) Error() string {
 // isCut reports whether the attempt gave an answer that stands unless another replica adds to it.
 func (f *failure) isCut() bool {
 	return f.ending != nil || f.status == http.StatusOK && f.reason == contextLimit
+}
+
+// isAbort reports whether the engine gave the request up without an error, as it does when it is told to stop.
+func (f *failure) isAbort() bool {
+	return errors.Is(f.err, errAborted) || f.status == http.StatusOK && f.reason == replicaError && !sse.Parse(f.body).Failed
 }
 
 func failureOf(err error) *failure {

@@ -102,6 +102,7 @@ type Fit struct {
 	Error                  *float64          `json:"error"`
 	PrefillTokensPerSecond float64           `json:"prefill_tokens_per_second"`
 	Step                   float64           `json:"step_ms"`
+	FP8MinTokens           *int              `json:"fp8_min_tokens"` // the model's own; null if FP8 is only its overflow
 }
 
 // Request is the reply of /api/requests/ID.
@@ -150,6 +151,9 @@ type Attempt struct {
 	Failure string `json:"failure,omitempty"`
 	Resumed bool   `json:"resumed"` // it continued an answer
 	Salted  bool   `json:"salted"`  // containment gave it a fresh cache_salt
+
+	Containment string  `json:"containment,omitempty"` // trial, test or salt
+	Held        float64 `json:"held_ms,omitempty"`     // by containment, before it began
 }
 
 // Figures sum up the requests that ended in a span of time. Latencies are of successes.
@@ -166,7 +170,7 @@ type Figures struct {
 	TPOT95    *float64 `json:"p95_tpot_ms"`
 }
 
-// Entry is an element of /api/quarantine.
+// Entry is an element of /api/quarantine, or of /api/quarantine/suspects.
 type Entry struct {
 	ID       string    `json:"id"`
 	Action   string    `json:"action"`

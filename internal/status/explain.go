@@ -111,6 +111,12 @@ func (r *Request) verdict() string {
 	return string(r.Outcome)
 }
 
+var containmentNotes = map[string]string{
+	"trial": "as a suspect in a replica's death",
+	"test":  "as the test of a suspect prefix",
+	"salt":  "since its prefix is in quarantine",
+}
+
 func (r *Request) writeAttempts(t *text) {
 	t.section("ATTEMPT", "REPLICA", "POOL", "RESULT")
 	for i, a := range r.History {
@@ -118,8 +124,14 @@ func (r *Request) writeAttempts(t *text) {
 		if a.Resumed {
 			result = append(result, "continued the answer")
 		}
+		if note := containmentNotes[a.Containment]; note != "" {
+			result = append(result, note)
+		}
 		if a.Salted {
 			result = append(result, "with a fresh cache_salt")
+		}
+		if a.Held > 0 {
+			result = append(result, "after a hold of "+latency(&a.Held))
 		}
 		t.row(strconv.Itoa(i+1), a.Replica, a.Pool, strings.Join(result, ", "))
 	}

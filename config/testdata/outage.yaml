@@ -1,0 +1,2 @@
+version: 1
+timeouts: {outage: 1m}

@@ -1,0 +1,150 @@
+package proxy_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
+)
+
+var oneTool = []object{{"type": "function", "function": object{"name": "write"}}}
+
+func TestAShortOutageFailsNoRequest(t *testing.T) {
+	for _, n := range []int{1, 2} {
+		each(t, map[string]time.Duration{"a moment": 50 * ms, "a second": time.Second, "eight seconds": 8 * time.Second}, func(t *testing.T, away time.Duration) {
+			run(t, "", equal(n, vllm.Config{Gap: 100 * ms}), func(g *rig) {
+				both := func() []*exchange { return g.sendAll([]request{chat(g.text(100), 30), chat(g.text(100), 30).whole()}) }
+				all := both()
+				g.pass(500 * ms)
+				for _, r := range g.replicas {
+					r.Kill()
+					time.AfterFunc(away, r.Restart)
+				}
+				g.pass(away / 2)
+				for _, r := range g.finish(append(all, both()...)...) {
+					same(g, "the text", r.text, vllm.Words(30))
+				}
+			})
+		})
+	}
+}
+
+func TestALongOutageIsReported(t *testing.T) {
+	for settings, wait := range map[string]time.Duration{"": 10 * time.Second, "timeouts: {outage: 0}": 0, "timeouts: {first_token: 3s}": 3 * time.Second} {
+		run(t, settings, equal(1, vllm.Config{}), func(g *rig) {
+			g.replicas[0].Kill()
+			r := g.do(chat("hello", 5))
+			g.refused(r, http.StatusServiceUnavailable, "down")
+			between(g, "the wait", r.took, wait, wait+200*ms)
+			g.pass(10 * time.Second)
+			between(g, "the wait of a later request", g.do(chat("hello", 5)).took, 0, ms)
+		})
+	}
+}
+
+func TestADrainedFleetIsNotWaitedFor(t *testing.T) {
+	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
+		g.admin(http.MethodPost, "/api/replicas/"+g.status(g.replicas[0]).ID+"/drain")
+		r := g.do(chat("hello", 5))
+		g.refused(r, http.StatusServiceUnavailable)
+		between(g, "the wait", r.took, 0, ms)
+	})
+}
+
+func TestARequestThatCannotMoveIsLeftToFinish(t *testing.T) {
+	type situation struct {
+		settings string
+		replicas int
+		request  request
+	}
+	each(t, map[string]situation{
+		"no other replica":        {"", 1, chat("hello", 10)},
+		"none for a whole reply":  {"", 1, chat("hello", 10).whole()},
+		"a stream that is bound":  {"failover: {resume: false}", 2, chat("hello", 10)},
+		"no attempt that is left": {"failover: {attempts: 1}", 2, chat("hello", 10).whole()},
+	}, func(t *testing.T, s situation) {
+		stopsGracefully := func(c *vllm.Call) {
+			c.Emit(1)
+			c.Replica.Update(func(c *vllm.Config) { c.Routes = routes{"/health": vllm.Fixed(503, "")} })
+			c.Sleep(20 * time.Second)
+			c.Answer()
+		}
+		run(t, s.settings, equal(s.replicas, vllm.Config{Script: first(stopsGracefully)}), func(g *rig) {
+			same(g, "the text", g.must(s.request).text, vllm.Words(10))
+			same(g, "attempts", len(g.calls("")), 1)
+		})
+	})
+}
+
+func TestOutputThatIsWithheldIsNoStall(t *testing.T) {
+	type situation struct {
+		request      request
+		before       int  // tokens that are sent before the silence
+		working      bool // The count of generated tokens moves.
+		neighbour    bool // Another stream flows on the replica.
+		wantComplete bool
+	}
+	plain, tools := chat("quiet", 10), chat("quiet", 10).with("tools", oneTool)
+	each(t, map[string]situation{
+		"a tool argument":               {tools, 1, true, false, true},
+		"one beside another stream":     {tools, 1, true, true, true},
+		"one before any output":         {tools, 0, true, true, true},
+		"a hidden thought":              {plain, 0, true, false, true},
+		"frozen counters":               {tools, 1, false, false, false},
+		"plain text beside its sibling": {plain, 1, true, true, false},
+	}, func(t *testing.T, s situation) {
+		var generated atomic.Int64
+		fleet := replicas{{
+			Script: func(c *vllm.Call) {
+				if strings.Contains(c.Prompt, "quiet") {
+					c.Emit(s.before)
+					c.Sleep(20 * time.Second)
+				}
+				c.Answer()
+			},
+			Routes: routes{"/metrics": func(w http.ResponseWriter, _ *http.Request) {
+				if s.working {
+					generated.Add(50)
+				}
+				fmt.Fprintln(w, "vllm:generation_tokens_total", generated.Load())
+			}},
+		}}
+		run(t, "timeouts: {first_token: 3s, stall: 3s}\nfailover: {attempts: 1}", fleet, func(g *rig) {
+			if s.neighbour {
+				defer g.finish(g.send(chat("hello", 2500)))
+			}
+			r := g.do(s.request)
+			same(g, "complete", r.ok(), s.wantComplete)
+			if !s.wantComplete {
+				between(g, "the time until the error", r.took, 3*time.Second, 6*time.Second)
+			}
+		})
+	})
+}
+
+func TestTheStatusAndTheStateDecideWhateverTheWords(t *testing.T) {
+	says := func(status int) script { return func(c *vllm.Call) { c.Error(status, "Computer says no.") } }
+	t.Run("a long prompt moves up", func(t *testing.T) {
+		small := vllm.Config{MaxModelLen: 8192, Routes: routes{vllm.ChatPath: vllm.Fixed(400, `{"message":"Computer says no."}`)}}
+		run(t, "", replicas{small, {CacheDtype: "fp8"}}, func(g *rig) {
+			g.must(chat(vllm.Dense(1, 12_000), 10))
+			same(g, "the status of a short mistake", g.do(chat("hello", 10)).status, http.StatusBadRequest)
+		})
+	})
+	t.Run("a missing feature is the client's error", func(t *testing.T) {
+		run(t, "", equal(4, vllm.Config{Script: says(http.StatusNotImplemented)}), func(g *rig) {
+			g.refused(g.do(chat("hello", 5)), http.StatusNotImplemented, "computer")
+			same(g, "attempts", len(g.calls("")), 1)
+		})
+	})
+	each(t, map[string]int{"a full engine stays": 8, "an idle one is ejected": 0}, func(t *testing.T, running int) {
+		run(t, "routing: {policy: round-robin}", replicas{{Script: says(http.StatusServiceUnavailable), Load: &vllm.Load{Running: running}}, {}}, func(g *rig) {
+			g.mustAll(g.chats(12, 20, 5))
+			same(g, "it is healthy", g.status(g.replicas[0]).State == "healthy", running > 0)
+		})
+	})
+}
