@@ -148,3 +148,15 @@ func TestTheStatusAndTheStateDecideWhateverTheWords(t *testing.T) {
 		})
 	})
 }
+
+func TestAStreamMovesOffAnEngineThatFallsAsleep(t *testing.T) {
+	fallsAsleep := func(c *vllm.Call) {
+		c.Replica.Update(func(c *vllm.Config) { c.Asleep = true })
+		c.Hang()
+	}
+	run(t, "", equal(2, vllm.Config{Script: first(after(3, fallsAsleep))}), func(g *rig) {
+		r := g.must(chat("hello", 10))
+		same(g, "the text", r.text, vllm.Words(10))
+		between(g, "the time taken", r.took, time.Second, 3*time.Second)
+	})
+}

@@ -41,6 +41,9 @@ func (c *Check) CheckIfDied(lease *dispatch.Lease, f *Failure) bool {
 	}
 	lease.ProbeOthers()
 	time.Sleep(quarantine.Settle)
+	if lease.AnotherCameUp() {
+		return true // The trial is void, and the next one goes to that replica.
+	}
 	if entry, made := g.Store.Judge(g.Clock.Now(), &c.attempt, loss); made {
 		g.share(entry, true)
 		g.Logger.Warn("contained a request that kills replicas", "entry", entry.ID, "action", entry.Action, "request", entry.Request, "replicas", entry.Replicas)

@@ -8,6 +8,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/health"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
+	"github.com/kvrouter/kvrouter/internal/resources"
 	"github.com/kvrouter/kvrouter/routing"
 )
 
@@ -16,16 +17,17 @@ import (
 // Blame counts a call that ended with err against the replica.
 // A late first token does not count if others had output meanwhile, since that only shows a long queue.
 func (l *Lease) Blame(err error) {
-	l.blameIf(func() bool { return !errors.Is(err, ErrFirstToken) || l.Replica.tracker.LastOutput() <= l.sent })
+	l.blameIf(err, func() bool { return !errors.Is(err, ErrFirstToken) || l.Replica.tracker.LastOutput() <= l.sent })
 }
 
 // BlameForAnswer counts an error that the replica answered with.
 // It does not count if no other replica could have been asked, since the request may then be at fault.
-func (l *Lease) BlameForAnswer() { l.blameIf(l.fitsElsewhere) }
+func (l *Lease) BlameForAnswer() { l.blameIf(nil, l.fitsElsewhere) }
 
-func (l *Lease) blameIf(guilty func() bool) {
+// blameIf never counts what a paused engine or the gateway's own overload explains.
+func (l *Lease) blameIf(err error, guilty func() bool) {
 	l.dispatcher.update(func(now time.Duration) {
-		if guilty() {
+		if !l.Replica.report.Paused && !errors.Is(err, resources.ErrOverloaded) && guilty() {
 			l.Replica.tracker.Faulted(now, l.need.Fingerprint)
 			l.dispatcher.replicas.review(now)
 		}
@@ -91,4 +93,11 @@ func (l *Lease) ProbeOthers() {
 			go other.Probe()
 		}
 	}
+}
+
+// AnotherCameUp reports whether another replica has become healthy since the lease was placed, as in a rolling restart.
+func (l *Lease) AnotherCameUp() bool {
+	l.dispatcher.mu.Lock()
+	defer l.dispatcher.mu.Unlock()
+	return slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool { return p != l.Replica && p.healthyFrom > l.placed })
 }

@@ -95,6 +95,9 @@ func (l *Lease) replicaLost(now, silence time.Duration) bool {
 	case health.Stuck:
 		return takenOut && min(silence, now-p.tracker.LastProgress()) > deadSilence
 	}
+	if p.report.Paused {
+		return silence > deadSilence
+	}
 	return l.outlivedItsProcess() && min(silence, now-p.restartedAt) > deadSilence
 }
 

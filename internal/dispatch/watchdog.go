@@ -84,7 +84,7 @@ func collectProgress(now time.Duration, p *Replica) {
 
 func noteStalls(now time.Duration, p *Replica) {
 	for _, l := range p.leases {
-		if idle, allowed := l.engineIdle(now); idle > allowed {
+		if idle, allowed := l.engineIdle(now); idle > allowed && !p.report.Paused {
 			p.tracker.Stalled(now, idle)
 		}
 	}

@@ -33,9 +33,9 @@ vllm:cache_config_info{block_size="16",cache_dtype="fp8_e4m3",engine="1",kv_cach
 
 func TestPagesOfEveryVersionAreRead(t *testing.T) {
 	both := scrape{started: known(1.7e9), cache: Cache{Precision: "fp8", Tokens: 2100, Engines: 2}, load: Load{
-		KVUsage: known(0.5), Running: known(3), Waiting: known(4), Preemptions: known(5), CacheHits: known(6), CacheQueries: known(7), Progress: known(89),
+		KVUsage: known(0.5), Running: known(3), Waiting: known(4), Preemptions: known(5), CacheHits: known(6), CacheQueries: known(7), Progress: known(89), Generated: known(9),
 	}, engines: []Load{
-		{KVUsage: known(0.25), Running: known(1), Waiting: known(4), Preemptions: known(5), CacheHits: known(6), CacheQueries: known(7), Progress: known(89)},
+		{KVUsage: known(0.25), Running: known(1), Waiting: known(4), Preemptions: known(5), CacheHits: known(6), CacheQueries: known(7), Progress: known(89), Generated: known(9)},
 		{KVUsage: known(0.75), Running: known(2)},
 	}}
 	settings := func(labels ...string) string {

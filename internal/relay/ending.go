@@ -10,6 +10,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
+	"github.com/kvrouter/kvrouter/internal/resources"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -81,6 +82,8 @@ func (e ending) whyUnplaced(err error) *dialect.Refusal {
 		return overloaded("queue_timeout", "No replica had room for the request within timeouts.first_token.")
 	case errors.Is(err, dispatch.ErrShutdown):
 		return unavailable("shutting_down", "The gateway is shutting down.")
+	case len(e.history) > 0 && errors.Is(e.history[len(e.history)-1].failure.err, resources.ErrOverloaded):
+		return unavailable("no_replica", "No replica could be reached, because "+resources.ErrOverloaded.Error()+".")
 	case e.job.owner != "":
 		return unavailable("no_replica", "The replica that holds this response is not available, or does not serve this model.")
 	case e.job.pin != "":
