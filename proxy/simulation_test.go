@@ -1,0 +1,267 @@
+package proxy_test
+
+import (
+	"bufio"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
+	"github.com/kvrouter/kvrouter/internal/status"
+)
+
+var simulationSeeds = flag.Int("seeds", 50, "how many seeds TestSimulation runs")
+
+const (
+	simulatedTime = 20 * time.Second
+	longestFault  = 4 * time.Second // is well within timeouts.outage, so some replica can always serve a request in time
+)
+
+// TestSimulation runs the whole gateway under random requests and random trouble. A seed fixes what happens and when,
+// but not the order of goroutines within one instant. To repeat a seed, add it to -run, as in TestSimulation/^7$.
+func TestSimulation(t *testing.T) {
+	for seed := range *simulationSeeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			random := rand.New(rand.NewPCG(uint64(seed), 0))
+			s := &simulation{random: random, paused: map[*vllm.Replica]bool{}, troubledTill: map[*vllm.Replica]time.Time{}}
+			fleet := equal(1+random.IntN(4), vllm.Config{Prefill: ms, Gap: time.Microsecond, Script: s.generate})
+			run(t, simulatedSettings("cost", len(fleet)), fleet, s.run)
+		})
+	}
+}
+
+func simulatedSettings(policy string, replicas int) string {
+	var backends []string
+	for i := range replicas {
+		backends = append(backends, fmt.Sprintf(`"http://r%d:8000"`, i))
+	}
+	return fmt.Sprintf("pools: [{name: main, backends: [%s]}]\nrouting: {policy: %s}\nfailover: {attempts: 12}", strings.Join(backends, ","), policy)
+}
+
+type simulation struct {
+	*rig
+	random  *rand.Rand // belongs to the test's own goroutine
+	clients sync.WaitGroup
+
+	mu           sync.Mutex
+	visitors     []*visitor
+	paused       map[*vllm.Replica]bool
+	troubledTill map[*vllm.Replica]time.Time
+}
+
+// visitor is one request, with what may rightly become of it.
+type visitor struct {
+	id     string
+	tokens int
+	lethal bool
+	bound  bool          // It cannot be resumed.
+	gap    time.Duration // between its tokens
+
+	// simulation.mu guards the rest.
+	fault       script // strikes its first call, after faultAfter tokens
+	faultAfter  int
+	interrupted bool // A replica has failed it.
+}
+
+func (s *simulation) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
+func (s *simulation) upTo(d time.Duration) time.Duration {
+	return time.Duration(s.random.Int64N(int64(d)))
+}
+
+func (s *simulation) run(g *rig) {
+	s.rig = g
+	systems := []string{"", g.text(200), g.text(200)}
+	for end := time.Now().Add(simulatedTime); time.Now().Before(end); time.Sleep(s.upTo(600 * ms)) {
+		if s.random.IntN(6) == 0 {
+			s.makeTrouble(s.random.IntN(len(g.replicas)))
+		} else {
+			s.visit(systems[s.random.IntN(len(systems))])
+		}
+	}
+	s.clients.Wait()
+	g.pass(2 * longestFault)
+
+	for _, e := range adminJSON[[]status.Entry](g, "/api/quarantine") {
+		if !slices.ContainsFunc(s.visitors, func(v *visitor) bool { return v.lethal && v.id == e.Request }) {
+			g.Errorf("an innocent request is blamed: %+v", e)
+		}
+	}
+	same(g, "requests in the queue", adminJSON[status.Routing](g, "/api/routing").Queued, 0)
+}
+
+// visit sends a request of a random shape, from a client that may be slow or may leave.
+func (s *simulation) visit(system string) {
+	v := &visitor{id: fmt.Sprint("visitor", len(s.visitors), "."), tokens: 1 + s.random.IntN(12), gap: s.upTo(400 * ms)}
+	behaviour := s.random.IntN(100)
+	slow := behaviour < 2
+	switch {
+	case slow:
+		v.tokens, v.gap = 500, 0 // That is more than the sockets hold.
+	case behaviour < 3:
+		v.lethal = true
+	case behaviour < 15:
+		v.fault, v.faultAfter = []script{abort, (*vllm.Call).Reset, (*vllm.Call).Fail}[s.random.IntN(3)], s.random.IntN(v.tokens)
+	}
+	q := []func(string, int) request{chat, chat, completion}[s.random.IntN(3)](system+v.id+s.text(1+s.random.IntN(600)), v.tokens)
+	switch shape := s.random.IntN(8); {
+	case slow:
+	case shape < 2:
+		q = q.whole()
+	case shape < 3:
+		q, v.bound = q.with("logprobs", 1), true
+	}
+	s.locked(func() { s.visitors = append(s.visitors, v) })
+	switch wait := s.upTo(longestFault); {
+	case slow:
+		conn := s.connect(q.wire("HTTP/1.1"))
+		s.clients.Go(func() {
+			defer conn.Close()
+			time.Sleep(wait)
+			s.judge(v, receive(bufio.NewReader(conn)))
+		})
+	case behaviour >= 92:
+		x := s.send(q.header("X-Request-Id", v.id))
+		s.clients.Go(func() { time.Sleep(wait); x.leave(); x.wait() })
+	default:
+		x := s.send(q.header("X-Request-Id", v.id))
+		s.clients.Go(func() { s.judge(v, x.wait()) })
+	}
+}
+
+func (s *simulation) judge(v *visitor, r *reply) {
+	var interrupted bool
+	s.locked(func() { interrupted = v.interrupted })
+	want := vllm.Words(v.tokens)
+	switch {
+	case r.ok():
+		if r.text != want || len(r.ids) != 1 || r.roles > 1 || len(r.usages) == 1 && r.usages[0].Output != v.tokens {
+			s.Errorf("%s got a wrong answer: %v", v.id, r)
+		}
+	case r.message == "" || !strings.HasPrefix(want, r.text):
+		s.Errorf("%s ended without a clear error, or with wrong text: %v", v.id, r)
+	case v.lethal, v.bound && interrupted && r.text != "":
+	default:
+		s.Errorf("%s failed, though it could have been served: %v", v.id, r)
+	}
+}
+
+// generate is every replica's script.
+func (s *simulation) generate(c *vllm.Call) {
+	var v *visitor
+	var fault script
+	s.locked(func() {
+		v = s.visitors[slices.IndexFunc(s.visitors, func(v *visitor) bool { return strings.Contains(c.Prompt, v.id) })]
+		fault, v.fault = v.fault, nil
+	})
+	if v.lethal {
+		s.crash(c.Replica, 2*time.Second)
+		return
+	}
+	for i := range c.MaxTokens {
+		if !s.awaitEngine(c) {
+			return
+		}
+		if fault != nil && i == v.faultAfter {
+			s.locked(func() { v.interrupted = true })
+			fault(c)
+			return
+		}
+		c.Emit(1)
+		c.Sleep(v.gap)
+	}
+	c.Answer()
+}
+
+// awaitEngine waits while the replica is paused, and reports whether the caller is still there.
+func (s *simulation) awaitEngine(c *vllm.Call) bool {
+	for {
+		var paused bool
+		s.locked(func() { paused = s.paused[c.Replica] })
+		if !paused {
+			return c.Sleep(time.Nanosecond)
+		}
+		if !c.Sleep(100 * ms) {
+			return false
+		}
+	}
+}
+
+// makeTrouble strikes one replica, or the whole fleet. The first replica is never drained or unlisted, so there is always one to wait for.
+func (s *simulation) makeTrouble(i int) {
+	r, lasting := s.replicas[i], s.upTo(longestFault)
+	switch kind := s.random.IntN(8); {
+	case kind == 0:
+		policy := []string{"cost", "round-robin"}[s.random.IntN(2)]
+		same(s.rig, "the reload's error", s.gateway.Reload(s.settings(simulatedSettings(policy, i+1))), nil)
+	case kind == 1 && i > 0:
+		for _, view := range adminJSON[[]status.Replica](s.rig, "/api/replicas") {
+			if view.URL == r.URL {
+				s.admin(http.MethodPost, "/api/replicas/"+view.ID+"/drain")
+				time.AfterFunc(lasting, func() { s.admin(http.MethodPost, "/api/replicas/"+view.ID+"/resume") })
+			}
+		}
+	case kind == 2:
+		for _, r := range s.replicas {
+			if s.claim(r, lasting) {
+				s.crash(r, lasting)
+			}
+		}
+	case !s.claim(r, lasting):
+	case kind == 3:
+		s.pause(r, lasting, func(c *vllm.Config, on bool) { c.Asleep = on })
+	case kind == 4: // It fails its probes, but finishes its work.
+		s.pause(r, lasting, func(c *vllm.Config, on bool) {
+			c.Routes = map[bool]routes{true: {"/health": vllm.Fixed(http.StatusServiceUnavailable, "")}}[on]
+		})
+	default:
+		s.crash(r, lasting)
+	}
+}
+
+// claim reserves a replica for one fault, with time afterwards for the gateway to see it well again.
+func (s *simulation) claim(r *vllm.Replica, lasting time.Duration) (free bool) {
+	s.locked(func() {
+		free = time.Now().After(s.troubledTill[r])
+		if free {
+			s.troubledTill[r] = time.Now().Add(lasting + 1500*ms)
+		}
+	})
+	return free
+}
+
+func (s *simulation) crash(r *vllm.Replica, lasting time.Duration) {
+	open := slices.DeleteFunc(r.Calls(), func(c *vllm.Call) bool { return !c.Ended().IsZero() })
+	s.locked(func() {
+		s.troubledTill[r] = time.Now().Add(lasting + 1500*ms)
+		for _, v := range s.visitors {
+			v.interrupted = v.interrupted || slices.ContainsFunc(open, func(c *vllm.Call) bool { return strings.Contains(c.Prompt, v.id) })
+		}
+	})
+	r.Kill()
+	time.AfterFunc(lasting, func() {
+		if !r.Alive() {
+			r.Restart()
+		}
+	})
+}
+
+func (s *simulation) pause(r *vllm.Replica, lasting time.Duration, show func(c *vllm.Config, on bool)) {
+	set := func(on bool) {
+		s.locked(func() { s.paused[r] = on })
+		r.Update(func(c *vllm.Config) { show(c, on) })
+	}
+	set(true)
+	time.AfterFunc(lasting, func() { set(false) })
+}
