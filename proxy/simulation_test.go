@@ -58,16 +58,41 @@ type simulation struct {
 
 // visitor is one request, with what may rightly become of it.
 type visitor struct {
-	id     string
-	tokens int
-	lethal bool
-	bound  bool          // It cannot be resumed.
-	gap    time.Duration // between its tokens
+	id, system string
+	tokens     int
+	lethal     bool
+	bound      bool          // It cannot be resumed.
+	gap        time.Duration // between its tokens
 
 	// simulation.mu guards the rest.
 	fault       script // strikes its first call, after faultAfter tokens
 	faultAfter  int
-	interrupted bool // A replica has failed it.
+	interrupted bool            // A replica has failed it.
+	crashes     []time.Duration // from each sending to a crash of that replica
+}
+
+// visitorOf finds a visitor by a text that holds its id.
+func (s *simulation) visitorOf(text string) (v *visitor) {
+	s.locked(func() {
+		v = s.visitors[slices.IndexFunc(s.visitors, func(v *visitor) bool { return strings.Contains(text, v.id) })]
+	})
+	return v
+}
+
+// looksLethal reports whether two crashes struck equally long after the visitor was sent, or after it and another reader of its prefix.
+// No gateway can tell that from a lethal request, and random crashes bring it about in a few seeds of a thousand.
+func (s *simulation) looksLethal(v *visitor, byPrefix bool) (alike bool) {
+	s.locked(func() {
+		for _, other := range s.visitors {
+			for i, a := range v.crashes {
+				for j, b := range other.crashes {
+					related := other == v && i != j || other != v && byPrefix && other.system == v.system
+					alike = alike || related && (a-b).Abs() <= max(150*ms, a/20)
+				}
+			}
+		}
+	})
+	return alike
 }
 
 func (s *simulation) locked(f func()) {
@@ -94,7 +119,11 @@ func (s *simulation) run(g *rig) {
 	g.pass(2 * longestFault)
 
 	for _, e := range adminJSON[[]status.Entry](g, "/api/quarantine") {
-		if !slices.ContainsFunc(s.visitors, func(v *visitor) bool { return v.lethal && v.id == e.Request }) {
+		switch v := s.visitorOf(e.Request); {
+		case v.lethal:
+		case s.looksLethal(v, e.Action == "salt"):
+			g.Logf("by coincidence, %s looks lethal", v.id)
+		default:
 			g.Errorf("an innocent request is blamed: %+v", e)
 		}
 	}
@@ -103,14 +132,14 @@ func (s *simulation) run(g *rig) {
 
 // visit sends a request of a random shape, from a client that may be slow or may leave.
 func (s *simulation) visit(system string) {
-	v := &visitor{id: fmt.Sprint("visitor", len(s.visitors), "."), tokens: 1 + s.random.IntN(12), gap: s.upTo(400 * ms)}
+	v := &visitor{id: fmt.Sprint("visitor", len(s.visitors), "."), system: system, tokens: 1 + s.random.IntN(12), gap: s.upTo(400 * ms)}
 	behaviour := s.random.IntN(100)
 	slow := behaviour < 2
 	switch {
 	case slow:
 		v.tokens, v.gap = 500, 0 // That is more than the sockets hold.
 	case behaviour < 3:
-		v.lethal = true
+		v.lethal = !slices.ContainsFunc(s.visitors, func(v *visitor) bool { return v.lethal })
 	case behaviour < 15:
 		v.fault, v.faultAfter = []script{abort, (*vllm.Call).Reset, (*vllm.Call).Fail}[s.random.IntN(3)], s.random.IntN(v.tokens)
 	}
@@ -125,7 +154,7 @@ func (s *simulation) visit(system string) {
 	s.locked(func() { s.visitors = append(s.visitors, v) })
 	switch wait := s.upTo(longestFault); {
 	case slow:
-		conn := s.connect(q.wire("HTTP/1.1"))
+		conn := s.connect(strings.Replace(q.wire("HTTP/1.1"), "\r\n", "\r\nX-Request-Id: "+v.id+"\r\n", 1))
 		s.clients.Go(func() {
 			defer conn.Close()
 			time.Sleep(wait)
@@ -151,7 +180,7 @@ func (s *simulation) judge(v *visitor, r *reply) {
 		}
 	case r.message == "" || !strings.HasPrefix(want, r.text):
 		s.Errorf("%s ended without a clear error, or with wrong text: %v", v.id, r)
-	case v.lethal, v.bound && interrupted && r.text != "":
+	case v.lethal, v.bound && interrupted && r.text != "", strings.Contains(r.body, "quarantined") && s.looksLethal(v, false):
 	default:
 		s.Errorf("%s failed, though it could have been served: %v", v.id, r)
 	}
@@ -159,12 +188,9 @@ func (s *simulation) judge(v *visitor, r *reply) {
 
 // generate is every replica's script.
 func (s *simulation) generate(c *vllm.Call) {
-	var v *visitor
+	v := s.visitorOf(c.Prompt)
 	var fault script
-	s.locked(func() {
-		v = s.visitors[slices.IndexFunc(s.visitors, func(v *visitor) bool { return strings.Contains(c.Prompt, v.id) })]
-		fault, v.fault = v.fault, nil
-	})
+	s.locked(func() { fault, v.fault = v.fault, nil })
 	if v.lethal {
 		s.crash(c.Replica, 2*time.Second)
 		return
@@ -242,13 +268,13 @@ func (s *simulation) claim(r *vllm.Replica, lasting time.Duration) (free bool) {
 }
 
 func (s *simulation) crash(r *vllm.Replica, lasting time.Duration) {
-	open := slices.DeleteFunc(r.Calls(), func(c *vllm.Call) bool { return !c.Ended().IsZero() })
-	s.locked(func() {
-		s.troubledTill[r] = time.Now().Add(lasting + 1500*ms)
-		for _, v := range s.visitors {
-			v.interrupted = v.interrupted || slices.ContainsFunc(open, func(c *vllm.Call) bool { return strings.Contains(c.Prompt, v.id) })
+	for _, c := range r.Calls() {
+		if c.Ended().IsZero() {
+			v := s.visitorOf(c.Prompt)
+			s.locked(func() { v.interrupted, v.crashes = true, append(v.crashes, time.Since(c.At)) })
 		}
-	})
+	}
+	s.locked(func() { s.troubledTill[r] = time.Now().Add(lasting + 1500*ms) })
 	r.Kill()
 	time.AfterFunc(lasting, func() {
 		if !r.Alive() {

@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	longestHold = 8 * time.Second // After this, an attempt goes ahead without its turn.
-	holdPoll    = 20 * time.Millisecond
+	// After so long a hold, an attempt goes ahead though replicas are still dying, and then even without its turn.
+	holdForCalm, holdForTurn = 5 * time.Second, 10 * time.Second
+
+	holdPoll = 20 * time.Millisecond
 )
 
 // Check follows one attempt. Screen comes first, then Start once there is a lease, and End in any case.
@@ -22,10 +24,11 @@ type Check struct {
 	Action quarantine.Action // what containment does to the attempt
 	Held   time.Duration     // how long it has kept the attempt waiting
 
-	guard   *Guard
-	attempt quarantine.Attempt
-	tried   bool // It has had a turn.
-	hasTurn bool
+	guard     *Guard
+	attempt   quarantine.Attempt
+	lastCrash time.Duration // before the attempt began
+	tried     bool          // It has had a turn.
+	hasTurn   bool
 }
 
 // Salted reports whether the attempt must be given a fresh cache_salt.
@@ -57,7 +60,7 @@ func (c *Check) hold(ctx context.Context, ready func(now time.Duration) bool) er
 	for {
 		now := c.guard.Clock.Now()
 		ruling := c.guard.Store.Check(now, &c.attempt)
-		c.Action = ruling.Action
+		c.Action, c.lastCrash = ruling.Action, ruling.LastCrash
 		if c.Salted() {
 			c.attempt.Cached = 0
 		}
@@ -65,7 +68,7 @@ func (c *Check) hold(ctx context.Context, ready func(now time.Duration) bool) er
 		switch {
 		case c.Action == quarantine.Refuse:
 			return refusal(ruling.Entry, now)
-		case !waits, now >= ruling.From && ready(now), c.Held >= longestHold:
+		case !waits, (now >= ruling.LastCrash+ruling.Calm || c.Held >= holdForCalm) && ready(now), c.Held >= holdForTurn:
 			return nil
 		}
 		if err := clock.Sleep(ctx, holdPoll); err != nil {

@@ -41,10 +41,7 @@ func (c *Check) CheckIfDied(lease *dispatch.Lease, f *Failure) bool {
 	}
 	lease.ProbeOthers()
 	time.Sleep(quarantine.Settle)
-	if lease.AnotherCameUp() {
-		return true // The trial is void, and the next one goes to that replica.
-	}
-	if entry, made := g.Store.Judge(g.Clock.Now(), &c.attempt, loss); made {
+	if entry, made := g.Store.Judge(g.Clock.Now(), &c.attempt, loss, lease.NewerCameUp(c.lastCrash)); made {
 		g.share(entry, true)
 		g.Logger.Warn("contained a request that kills replicas", "entry", entry.ID, "action", entry.Action, "request", entry.Request, "replicas", entry.Replicas)
 	}
@@ -55,7 +52,7 @@ func (c *Check) CheckIfDied(lease *dispatch.Lease, f *Failure) bool {
 // One that outlived the last request that it failed is given a single probe, so a broken replica does not delay every request.
 func (c *Check) watch(lease *dispatch.Lease, limit time.Duration) dispatch.Condition {
 	condition, from := lease.Condition(), c.guard.Clock.Now()
-	for limit > 0 && !condition.Died {
+	for limit > 0 && !condition.Dead {
 		alive := lease.Replica.Probe()
 		condition = lease.Condition()
 		if !alive || condition.Failing || condition.LastOutput > from+probePause || c.guard.Clock.Now() >= from+limit {

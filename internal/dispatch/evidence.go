@@ -58,7 +58,7 @@ type Condition struct {
 	Dead  bool              // its last probe failed
 	Down  bool              // it has been taken out, whether it is dead or only suspected
 	Died  bool              // it has died or hung since the lease was placed
-	Death *quarantine.Death // the quarantine's note of that, or nil if no request can be to blame
+	Death *quarantine.Death // the quarantine's note of that, or nil if it was planned or is over
 
 	Failing    bool          // A request has failed there since the last that was answered.
 	Working    bool          // It has lately shown output, or has reported requests in its engine.
@@ -73,7 +73,7 @@ func (l *Lease) Condition() Condition {
 	c := Condition{Dead: p.verdict == health.Dead, Down: p.state == routing.Down, Died: p.diedAt > 0 && p.diedAt >= l.placed}
 	c.Failing, c.LastOutput = !p.tracker.Faultless(), p.tracker.LastOutput()
 	c.Working = p.report.Load.Running.Value+p.report.Load.Waiting.Value > 0 || c.LastOutput > max(0, l.dispatcher.clock.Now()-scrapeLag)
-	if c.Died {
+	if c.Died && !p.verdict.Running() {
 		c.Death = p.death
 	}
 	return c
@@ -95,9 +95,10 @@ func (l *Lease) ProbeOthers() {
 	}
 }
 
-// AnotherCameUp reports whether another replica has become healthy since the lease was placed, as in a rolling restart.
-func (l *Lease) AnotherCameUp() bool {
+// NewerCameUp reports whether another replica has become healthy after both this one and the given instant, as in a rolling restart.
+func (l *Lease) NewerCameUp(since time.Duration) bool {
 	l.dispatcher.mu.Lock()
 	defer l.dispatcher.mu.Unlock()
-	return slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool { return p != l.Replica && p.healthyFrom > l.placed })
+	since = max(since, l.Replica.healthyFrom)
+	return slices.ContainsFunc(l.dispatcher.replicas.all, func(p *Replica) bool { return p.healthyFrom > since })
 }

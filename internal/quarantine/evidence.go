@@ -21,6 +21,7 @@ type Death struct {
 	replica   string
 	at        time.Duration
 	hung      bool
+	rolling   bool // It came while other replicas were coming up.
 	explained bool // A conviction accounts for it.
 }
 

@@ -22,7 +22,8 @@ func attempt(text string, cached int) *Attempt {
 type scene struct {
 	*testing.T
 	Store
-	now time.Duration
+	now     time.Duration
+	rolling bool
 }
 
 func newScene(t *testing.T) *scene {
@@ -36,7 +37,7 @@ func (s *scene) kill(hung bool, loss Loss, attempts ...*Attempt) {
 	tried := map[*Attempt]bool{}
 	for _, a := range attempts {
 		if ruling := s.Check(s.now, a); ruling.Action == Trial || ruling.Action == Test {
-			s.now, tried[a] = max(s.now, ruling.From), s.TakeTurn(a, Never)
+			s.now, tried[a] = max(s.now, ruling.LastCrash+ruling.Calm), s.TakeTurn(a, Never)
 		}
 	}
 	s.now += loss.After
@@ -48,7 +49,7 @@ func (s *scene) kill(hung bool, loss Loss, attempts ...*Attempt) {
 	s.now += Settle
 	for _, a := range attempts {
 		loss.Tried = tried[a]
-		s.Judge(s.now, a, loss)
+		s.Judge(s.now, a, loss, s.rolling)
 		s.EndTurn(a)
 	}
 }
@@ -125,6 +126,7 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 		hung      bool
 		delays    []time.Duration // from each sending to the death
 		unrelated int             // deaths before
+		rolling   bool
 		want      int
 	}{
 		"at once":                    {loss: Loss{Stage: Prefill}, delays: []time.Duration{ms, 120 * ms}, want: 2},
@@ -136,6 +138,7 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 		"hangs":                      {loss: Loss{Stage: Prefill}, hung: true, delays: []time.Duration{time.Minute, time.Minute, time.Minute}, want: 3},
 		"at random":                  {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 8000 * ms, 2000 * ms, 3000 * ms, 6000 * ms}, want: 5},
 		"after one other death":      {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 1, want: 2},
+		"in a rolling restart":       {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), rolling: true, want: 3},
 		"after two":                  {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 2, want: 3},
 		"after many":                 {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 20, want: 4},
 	} {
@@ -143,7 +146,7 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 		for range c.unrelated {
 			s.crash()
 		}
-		s.now += 2 * related
+		s.now, s.rolling = s.now+2*related, c.rolling
 		for ; deaths < len(c.delays) && len(s.Entries(s.now)) == 0; deaths++ {
 			c.loss.After = c.delays[deaths]
 			s.kill(c.hung, c.loss, attempt("x", 0))

@@ -31,8 +31,10 @@ func (a *Attempt) hit() []routing.Block { return a.Blocks[:a.Cached] }
 // Ruling is what to do with an attempt.
 type Ruling struct {
 	Action Action
-	Entry  Entry         // comes with Refuse
-	From   time.Duration // A Trial or a Test should not start before this.
+	Entry  Entry // comes with Refuse
+
+	// A Trial or a Test should not start until Calm has passed since LastCrash.
+	LastCrash, Calm time.Duration
 }
 
 // Check rules on an attempt, which need not have a replica yet.
@@ -53,11 +55,11 @@ func (q *Store) Check(now time.Duration, a *Attempt) Ruling {
 	}
 	switch p := q.prompts[a.Fingerprint]; {
 	case p.suspected():
-		return Ruling{Action: Trial, From: q.lastCrash() + calm*time.Duration(len(p.losses))}
+		return Ruling{Action: Trial, LastCrash: q.lastCrash(), Calm: calm * time.Duration(len(p.losses))}
 	case salted:
 		return Ruling{Action: Salt}
 	case q.reached(a.hit()) != nil:
-		return Ruling{Action: Test, From: q.lastCrash() + calm}
+		return Ruling{Action: Test, LastCrash: q.lastCrash(), Calm: calm}
 	}
 	return Ruling{}
 }

@@ -72,12 +72,14 @@ func (q *Store) NoteAnswer(a *Attempt) {
 }
 
 // Judge weighs the evidence after a loss that was reported, and returns the entry that this makes, if any.
-func (q *Store) Judge(now time.Duration, a *Attempt, loss Loss) (Entry, bool) {
+// If there are signs of a rolling restart, a conviction takes one more death.
+func (q *Store) Judge(now time.Duration, a *Attempt, loss Loss, rolling bool) (Entry, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if loss.Death.explained {
 		return Entry{}, false
 	}
+	loss.Death.rolling = rolling
 	if losses := q.caseAgainstPrompt(a.Fingerprint, loss.Death); losses != nil {
 		return q.contain(now, Entry{Action: Refuse, Request: a.Request, Hash: a.Fingerprint}, losses), true
 	}
@@ -111,7 +113,7 @@ func (e *evidence) explain(losses []Loss) {
 // caseAgainstPrompt returns the losses that convict a prompt at this death, unless the evidence convicts another one too.
 func (e *evidence) caseAgainstPrompt(fingerprint uint64, d *Death) (found []Loss) {
 	for other, p := range e.prompts {
-		if p.last().Death != d {
+		if p.last().Death != d || other == fingerprint && !p.last().Tried {
 			continue
 		}
 		switch losses := e.convicting(p.losses); {
@@ -145,7 +147,7 @@ func (e *evidence) caseAgainstPrefix(a *Attempt, loss Loss) (found []Loss, depth
 	return found, depth
 }
 
-// convicting returns the losses that count, if they are enough. The last must be a trial, and none may be part of a wider failure.
+// convicting returns the losses that count, if they are enough. A death that is part of a wider failure does not count.
 func (e *evidence) convicting(all []Loss) []Loss {
 	var others []*Death
 	for _, d := range e.deaths {
@@ -157,7 +159,7 @@ func (e *evidence) convicting(all []Loss) []Loss {
 		return slices.ContainsFunc(others, func(d *Death) bool { return (d.at - l.Death.at).Abs() < related })
 	})
 	n := len(losses)
-	if n < crashesAlike || losses[n-1] != all[len(all)-1] || !losses[n-1].Tried {
+	if n < crashesAlike || losses[n-1] != all[len(all)-1] {
 		return nil
 	}
 	before, last := losses[n-2], losses[n-1]
@@ -167,6 +169,9 @@ func (e *evidence) convicting(all []Loss) []Loss {
 		needed = hangs
 	case alike(before, last):
 		needed = crashesAlike
+	}
+	if last.Death.rolling {
+		needed++
 	}
 	if n < needed+byChance(others, last.Death.at) {
 		return nil
