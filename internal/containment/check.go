@@ -27,8 +27,7 @@ type Check struct {
 	guard     *Guard
 	attempt   quarantine.Attempt
 	lastCrash time.Duration // before the attempt began
-	tried     bool          // It has had a turn.
-	hasTurn   bool
+	tried     bool          // It has been given a turn.
 }
 
 // Salted reports whether the attempt must be given a fresh cache_salt.
@@ -49,9 +48,8 @@ func (c *Check) Start(ctx context.Context, lease *dispatch.Lease, stream bool) e
 		if !stream {
 			until = now + prefillTime(lease) // A reply that is not streamed shows no first token.
 		}
-		c.hasTurn = c.guard.Store.TakeTurn(&c.attempt, until)
-		c.tried = c.hasTurn
-		return c.hasTurn
+		c.tried = c.guard.Store.TakeTurn(&c.attempt, until)
+		return c.tried
 	})
 }
 
@@ -86,7 +84,7 @@ func refusal(e quarantine.Entry, now time.Duration) *dialect.Refusal {
 
 // ReplicaIsDead reports whether the replica of a trial or a test is dead already, which must not count against the suspect.
 func (c *Check) ReplicaIsDead(lease *dispatch.Lease) bool {
-	if !c.hasTurn {
+	if !c.tried {
 		return false
 	}
 	lease.Replica.Probe()
@@ -98,19 +96,24 @@ func prefillTime(lease *dispatch.Lease) time.Duration {
 	return 2*lease.Placement.PredictedTTFT + quarantine.Settle
 }
 
-// NoteOutput notes that the replica has lived through the attempt's prefill.
+// NoteOutput notes that the replica has lived through the attempt's prefill. The turn ends after the first tokens.
 func (c *Check) NoteOutput() {
 	c.guard.Store.NoteOutput(&c.attempt)
-	c.End()
+	c.endTurnAt(c.guard.Clock.Now() + firstTokensTime)
+}
+
+func (c *Check) endTurnAt(until time.Duration) {
+	if c.tried {
+		c.guard.Store.MoveTurnEnd(&c.attempt, until)
+	}
 }
 
 // NoteAnswer notes that the replica has lived through the whole attempt.
 func (c *Check) NoteAnswer() { c.guard.Store.NoteAnswer(&c.attempt) }
 
-// End lets the next suspect have its turn. It may be called more than once.
+// End lets the next suspect have its turn.
 func (c *Check) End() {
-	if c.hasTurn {
-		c.hasTurn = false
+	if c.tried {
 		c.guard.Store.EndTurn(&c.attempt)
 	}
 }

@@ -32,7 +32,7 @@ type Failure struct {
 // The waits go on if the client leaves, since it may well ask again.
 func (c *Check) CheckIfDied(lease *dispatch.Lease, f *Failure) bool {
 	g := c.guard
-	g.Store.KeepTurn(&c.attempt)
+	c.endTurnAt(quarantine.Never) // No other suspect may start before the verdict.
 	loss := quarantine.Loss{Stage: f.stage(lease), After: f.Record.Duration, Errored: f.Errored, Tried: c.tried}
 	condition := c.watch(lease, f.dyingTime(loss.Stage))
 	loss.Death = condition.Death

@@ -75,7 +75,7 @@ func (e *evidence) lastCrash() time.Duration {
 }
 
 // TakeTurn starts a trial or a test, unless another is under way on its replica, of its prompt, or of a prefix that it tests.
-// The turn lasts until NoteOutput, EndTurn or the given instant.
+// The turn lasts until EndTurn or the given instant.
 func (q *Store) TakeTurn(a *Attempt, until time.Duration) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -90,11 +90,11 @@ func (q *Store) TakeTurn(a *Attempt, until time.Duration) bool {
 	return true
 }
 
-// KeepTurn makes the turn of an attempt that has failed last until EndTurn, so that no other starts before the verdict.
-func (q *Store) KeepTurn(a *Attempt) {
+// MoveTurnEnd changes the instant at which the attempt's turn ends, unless it has ended.
+func (q *Store) MoveTurnEnd(a *Attempt, until time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	a.turnEnds = Never
+	a.turnEnds = until
 }
 
 // EndTurn lets the next suspect be tried. It does nothing if the attempt has no turn.
