@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -21,6 +22,8 @@ type Settings struct {
 	Stall time.Duration
 	// More is further lines of router's configuration.
 	More string
+	// Launcher is a command that executes the gateway's, such as prlimit with its flags.
+	Launcher []string
 }
 
 // Gateway is a running gateway.
@@ -50,7 +53,8 @@ func (b *Bench) Start(ctx context.Context, name string, settings Settings) (*Gat
 	if name == Router {
 		program = b.router
 	}
-	cmd := exec.Command(program, g.arguments()...)
+	words := slices.Concat(settings.Launcher, []string{program}, g.arguments())
+	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, ownGroup()
 	if err := cmd.Start(); err != nil {
 		return nil, err
