@@ -19,16 +19,15 @@ import (
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
 )
 
-// launcher gives the garbage collector the limit that router would take from a container of this size.
-var launcher = []string{"prlimit", "--nofile=1024", "--data=" + strconv.Itoa(256<<20), "env", "GOMEMLIMIT=230MiB"}
+var launcher = []string{"prlimit", "--nofile=1024", "--data=" + strconv.Itoa(256<<20)}
 
-// trials has ten times the clients that fit: 384 by descriptors, or as many bodies or replies as fill half of the memory.
+// trials has ten times the clients that fit: 384 by descriptors, or as many bodies or replies as fill 80 MiB.
 var trials = []trial{
 	{name: "1 KB prompts", clients: 3840, prompt: 1 << 10},
-	{name: "400 KB prompts", clients: 2900, prompt: 400 << 10},
-	{name: "4 MB prompts", clients: 290, prompt: 4 << 20},
-	{name: "4 MB prompts in zstd", clients: 290, prompt: 4 << 20, compressed: true},
-	{name: "4 MB replies, read late", clients: 290, prompt: 1 << 10, reply: 4 << 20},
+	{name: "400 KB prompts", clients: 2050, prompt: 400 << 10},
+	{name: "4 MB prompts", clients: 200, prompt: 4 << 20},
+	{name: "4 MB prompts in zstd", clients: 200, prompt: 4 << 20, compressed: true},
+	{name: "4 MB replies, read late", clients: 200, prompt: 1 << 10, reply: 4 << 20},
 }
 
 func main() {
@@ -53,7 +52,8 @@ func main() {
 func measure(ctx context.Context, bench *rig.Bench, t trial, length time.Duration) (row []string, err error) {
 	backends, stop := t.startReplicas(3)
 	defer stop()
-	gateway, err := bench.Start(ctx, rig.Router, rig.Settings{Backends: backends, Launcher: launcher})
+	// This policy queues nothing, so the host is the only limit.
+	gateway, err := bench.Start(ctx, rig.Router, rig.Settings{Backends: backends, More: "routing: {policy: round-robin}\n", Launcher: launcher})
 	if err != nil {
 		return nil, err
 	}

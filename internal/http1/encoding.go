@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/valyala/fasthttp"
@@ -18,11 +19,20 @@ var (
 	ErrCorrupt  = errors.New("the compressed body is corrupt")
 )
 
-// maxWindow is what RFC 9659 lets a sender ask of a zstd decoder.
-const maxWindow = 8 << 20
+const (
+	maxWindow   = 8 << 20 // is what RFC 9659 lets a sender ask of a zstd decoder
+	maxDecoders = 2       // work at once, since their windows are outside the memory budget
+)
 
 // Decompress decodes a body of this Content-Encoding into plain, and stops as soon as that would exceed limit.
-func Decompress(plain *buffers.Buffer, body []byte, encoding string, limit int) (err error) {
+func (x *Exchange) Decompress(plain *buffers.Buffer, body []byte, encoding string, limit int) error {
+	decoders := x.client.server.decoders
+	decoders <- struct{}{}
+	defer func() { <-decoders }()
+	return decompress(plain, body, encoding, limit)
+}
+
+func decompress(plain *buffers.Buffer, body []byte, encoding string, limit int) (err error) {
 	out := &boundedWriter{buffer: plain, limit: limit}
 	switch strings.ToLower(encoding) {
 	case "gzip", "x-gzip":
@@ -42,14 +52,19 @@ func Decompress(plain *buffers.Buffer, body []byte, encoding string, limit int) 
 	return out.err
 }
 
+var zstdDecoders = sync.Pool{New: func() any {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderConcurrency(1)) // Only a wrong option fails.
+	return decoder
+}}
+
 func unzstd(out io.Writer, body []byte) error {
-	decoder, err := zstd.NewReader(bytes.NewReader(body), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderConcurrency(1))
-	if err != nil {
-		return err
+	decoder := zstdDecoders.Get().(*zstd.Decoder)
+	defer zstdDecoders.Put(decoder)
+	err := decoder.Reset(bytes.NewReader(body))
+	if err == nil {
+		_, err = decoder.WriteTo(out)
 	}
-	defer decoder.Close()
-	_, err = decoder.WriteTo(out)
-	return err
+	return errors.Join(err, decoder.Reset(nil))
 }
 
 type boundedWriter struct {

@@ -34,7 +34,7 @@ func TestBodiesAreDecompressedWithinTheLimit(t *testing.T) {
 			budget.SetLimit(int64(c.memory))
 			other, out := budget.New(), budget.New()
 			other.Append([]byte("a lone buffer is never refused"))
-			err := Decompress(&out, c.body, encoding, c.limit)
+			err := decompress(&out, c.body, encoding, c.limit)
 			if !errors.Is(err, c.want) || len(out.Bytes) > c.limit || err == nil && !bytes.Equal(out.Bytes, plain) {
 				t.Errorf("%s, %s: got %d bytes and %v, want %v", encoding, name, len(out.Bytes), err, c.want)
 			}

@@ -32,6 +32,7 @@ type Server struct {
 
 	closing  atomic.Bool
 	running  sync.WaitGroup
+	decoders chan struct{} // holds a value for each body that is being decompressed
 	mu       sync.Mutex
 	changed  sync.Cond // A client has gone, or the server is closing.
 	listener net.Listener
@@ -43,6 +44,7 @@ type Server struct {
 func (s *Server) Serve(listener net.Listener) error {
 	s.mu.Lock()
 	s.listener, s.clients, s.changed.L = listener, map[*client]struct{}{}, &s.mu
+	s.decoders = make(chan struct{}, maxDecoders)
 	s.mu.Unlock()
 	defer listener.Close()
 	for s.awaitRoom() {

@@ -138,7 +138,7 @@ func (in *intake) readBody() *dialect.Refusal {
 		compressed := in.raw
 		defer compressed.Release()
 		in.raw = compressed.Derive()
-		err = http1.Decompress(&in.raw, compressed.Bytes, in.encoding, limit)
+		err = in.client.exchange.Decompress(&in.raw, compressed.Bytes, in.encoding, limit)
 	}
 	if err != nil {
 		in.raw.Release()
