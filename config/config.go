@@ -26,6 +26,9 @@ type Config struct {
 	Limits   Limits
 	Failover Failover
 	Cluster  Cluster
+	Usage    Usage
+
+	ModelSLOs map[string]Objectives // routing.slo.models
 }
 
 // Admin is the operators' port.
@@ -66,6 +69,10 @@ type Pool struct {
 	APIKey    Secret
 	TLS       PoolTLS
 	KVEvents  KVEvents
+
+	Models []string // These exist, and requests wait for them, even while the pool is empty.
+	Share  *float64 // of its models' conversations, from 0 to 1; with nil it takes what the other pools leave
+	Mirror *float64 // the part of its models' conversations that it gets copies of; a mirror serves no client
 
 	// Its replicas come from exactly one of these.
 	Backends   []string // scheme://host[:port] and nothing more
@@ -135,6 +142,14 @@ type Tenant struct {
 	MaxConcurrency  int       // 0 is no limit
 	TokensPerMinute int       // 0 is no limit
 	IsolateCache    bool      // its prompts share no cached prefix with anyone else's
+
+	KeyExpiry         map[string]time.Time // when a key stops working, by its ID
+	Pools             []string             // the only ones that it may use; empty is all
+	SLO               Objectives           // in place of its models'
+	RequestsPerMinute int                  // 0 is no limit
+	TokensPerDay      int64                // a budget for each day in UTC; 0 is none
+	TokensPerMonth    int64                // likewise for each calendar month
+	KeysFile          KeysFile             // where some of Keys came from
 }
 
 // Priority orders waiting requests.
@@ -224,5 +239,6 @@ func Default() Config {
 		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30, Connections: 50_000},
 		Failover: Failover{Resume: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
 		Cluster:  Cluster{Name: "default"},
+		Usage:    Usage{Keep: 400 * day, FileSize: 256 << 20},
 	}
 }

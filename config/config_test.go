@@ -64,7 +64,9 @@ func TestEveryKeyIsRead(t *testing.T) {
 		Tenants: []config.Tenant{{
 			Name: "search", Keys: []config.Secret{"key", "a${b}", "first", "second"}, Precision: config.FP8, Priority: config.Batch, MaxConcurrency: 64,
 			Models: []string{"chat"}, TokensPerMinute: 5000, IsolateCache: true,
+			KeysFile: config.KeysFile{Path: "testdata/keys.txt", IDs: []string{config.Secret("first").ID(), config.Secret("second").ID()}},
 		}},
+		Usage:    config.Default().Usage,
 		Timeouts: config.Timeouts{Connect: time.Second, FirstToken: 2 * time.Minute, Outage: 10 * time.Second, Stall: 30 * time.Second, Drain: time.Hour},
 		Limits:   config.Limits{Body: 1 << 20, Queue: 7, QueueBytes: 2e6, BodyMemory: 3 << 29, ReplicaConcurrency: 3, Connections: 99},
 		Failover: config.Failover{Attempts: 2, RetryBudget: 0.5},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -54,12 +55,13 @@ func Parse(name string, data []byte, overrides Overrides) (Config, error) {
 	if doc.root != nil {
 		d.config(&config)("", doc.root)
 	}
+	unread := d.faulty
 	overrides.apply(&config, &d.report)
 	if len(d.problems) == 0 { // or a value that could not be read would be reported twice
 		config.check(&d.report)
 	}
 	if err := d.err(); err != nil {
-		return Config{}, err
+		return Config{}, &refusedFile{err, config.Tenants, !slices.ContainsFunc(unread, mayHideKey)}
 	}
 	return config, nil
 }

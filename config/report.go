@@ -20,6 +20,7 @@ type report struct {
 	file     string
 	origins  map[string]origin
 	problems []string
+	faulty   []string // the key of each problem
 }
 
 // origin is where a key got its value.
@@ -50,7 +51,11 @@ func quote(text string) string {
 
 func (r *report) add(key, problem string) {
 	r.problems = append(r.problems, r.place(key)+": "+problem)
+	r.faulty = append(r.faulty, key)
 }
+
+// has reports whether the file sets a key.
+func (r *report) has(key string) bool { return r.origins[key].line > 0 }
 
 // addValue reports a problem whose message begins with the wrong value.
 func (r *report) addValue(key, value, problem string) {

@@ -40,8 +40,9 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"spill":          scalar(d, &c.Routing.Spill, parseBool),
 			"max_wait":       scalar(d, &c.Routing.MaxWait, parseMaxWait),
 			"slo": d.section(fields{
-				"ttft": scalar(d, &c.Routing.SLO.TTFT, parseDuration),
-				"tpot": scalar(d, &c.Routing.SLO.TPOT, parseDuration),
+				"ttft":   scalar(d, &c.Routing.SLO.TTFT, parseDuration),
+				"tpot":   scalar(d, &c.Routing.SLO.TPOT, parseDuration),
+				"models": d.modelObjectives(c),
 			}),
 		},
 		"timeouts": {
@@ -64,6 +65,11 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"attempts":     scalar(d, &c.Failover.Attempts, parseCount),
 			"retry_budget": scalar(d, &c.Failover.RetryBudget, parseShare),
 			"quarantine":   scalar(d, &c.Failover.Quarantine, parseDuration),
+		},
+		"usage": {
+			"dir":       d.path(&c.Usage.Dir),
+			"keep":      scalar(d, &c.Usage.Keep, parseDays),
+			"file_size": scalar(d, &c.Usage.FileSize, parseSize),
 		},
 		"cluster": {
 			"valkey": d.secret(&c.Cluster.Valkey),
@@ -92,26 +98,35 @@ func (d *decoder) pool(p *Pool) reader {
 		"file":       d.path(&p.File),
 		"dns":        scalar(d, &p.DNS, parseAddress),
 		"kubernetes": d.kubernetes(&p.Kubernetes),
+		"models":     d.names(&p.Models),
+		"share":      scalar(d, &p.Share, parsePart),
+		"mirror":     scalar(d, &p.Mirror, parsePart),
 	})
 }
 
 func (d *decoder) tenant(t *Tenant) reader {
 	t.Priority = Interactive
-	var filed []Secret
+	var listed, filed []listedKey
 	read := d.section(fields{
 		"name":              scalar(d, &t.Name, parseText),
-		"keys":              list(d, &t.Keys, d.secret),
+		"keys":              list(d, &listed, d.listedKey),
 		"precision":         scalar(d, &t.Precision, parseWord[Precision]),
 		"priority":          scalar(d, &t.Priority, parseWord[Priority]),
 		"max_concurrency":   scalar(d, &t.MaxConcurrency, parseCount),
-		"keys_file":         d.keysFile(&filed),
-		"models":            list(d, &t.Models, func(model *string) reader { return scalar(d, model, parseText) }),
+		"keys_file":         d.keysFile(&t.KeysFile, &filed),
+		"models":            d.names(&t.Models),
 		"tokens_per_minute": scalar(d, &t.TokensPerMinute, parseCount),
 		"isolate_cache":     scalar(d, &t.IsolateCache, parseBool),
+
+		"pools":               d.names(&t.Pools),
+		"slo":                 d.objectives(&t.SLO),
+		"requests_per_minute": scalar(d, &t.RequestsPerMinute, parseCount),
+		"tokens_per_day":      scalar(d, &t.TokensPerDay, parseTokens),
+		"tokens_per_month":    scalar(d, &t.TokensPerMonth, parseTokens),
 	})
 	return func(key string, node ast.Node) {
 		read(key, node)
-		t.Keys = append(t.Keys, filed...)
+		t.addKeys(append(listed, filed...))
 	}
 }
 

@@ -36,6 +36,9 @@ func (c Config) check(r *report) {
 	r.checkSplits(c)
 	r.checkTenants(c.Tenants)
 	r.checkCluster(c.Cluster)
+	r.checkDivision(c)
+	r.checkModelObjectives(c)
+	r.checkUsage(c)
 	r.checkPair("tls", c.TLS.CertFile, c.TLS.KeyFile)
 	r.checkPair("admin.tls", c.Admin.TLS.CertFile, c.Admin.TLS.KeyFile)
 	for i, origin := range c.CORS.Origins {
@@ -194,7 +197,8 @@ func (r *report) checkTenants(tenants []Tenant) {
 		} else {
 			r.checkName(key+".name", tenant.Name, names)
 		}
-		if len(tenant.Keys) == 0 {
+		// A list may be empty, since its last key may have been revoked. In a file, it must at least be there.
+		if r.has(key) && !r.has(key+".keys") && !r.has(key+".keys_file") {
 			r.add(key+".keys", `lists no key; add one, such as ["${SEARCH_KEY}"]`)
 		}
 		for j, secret := range tenant.Keys {
@@ -214,5 +218,7 @@ func (r *report) checkTenants(tenants []Tenant) {
 		r.checkChoice(key+".priority", string(cmp.Or(tenant.Priority, Interactive)), "priority", string(Interactive), string(Batch))
 		notNegative(r, key+".max_concurrency", tenant.MaxConcurrency)
 		notNegative(r, key+".tokens_per_minute", tenant.TokensPerMinute)
+		notNegative(r, key+".requests_per_minute", tenant.RequestsPerMinute)
+		r.checkObjectives(key+".slo", tenant.SLO)
 	}
 }

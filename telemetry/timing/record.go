@@ -39,5 +39,35 @@ type Record struct {
 
 // Meets reports whether the request succeeded within both objectives. A zero objective is none.
 func (r Record) Meets(ttft, tpot time.Duration) bool {
-	return r.Outcome == OK && (ttft == 0 || r.TTFT <= ttft) && (tpot == 0 || r.TPOT <= tpot)
+	return r.Outcome == OK && r.Overran(ttft, tpot) == ""
+}
+
+// Objective names a limit on a client's wait.
+type Objective string
+
+// The objectives.
+const (
+	FirstToken Objective = "ttft"
+	PerToken   Objective = "tpot"
+	WholeReply Objective = "whole_reply" // TTFT + (output tokens − 1) × TPOT, for a reply that is not streamed
+)
+
+// Overran returns the objective that the client waited longer than, however the request ended, or else "".
+// A zero objective is none.
+func (r Record) Overran(ttft, tpot time.Duration) Objective {
+	// lateFor reports whether the request lasted longer than so many tokens may take.
+	lateFor := func(tokens int) bool {
+		return ttft > 0 && (tpot > 0 || tokens <= 1) && r.Duration > ttft+time.Duration(max(tokens-1, 0))*tpot
+	}
+	switch {
+	case ttft > 0 && r.TTFT > ttft:
+		return FirstToken
+	case tpot > 0 && r.TPOT > tpot, r.Events > 0 && r.Outcome != OK && lateFor(r.OutputTokens+1):
+		return PerToken
+	case r.Events > 0 || !lateFor(r.OutputTokens):
+		return ""
+	case r.OutputTokens == 0 && r.Outcome != OK:
+		return FirstToken
+	}
+	return WholeReply
 }
