@@ -12,9 +12,9 @@ type peerNews struct{ g *Gateway }
 
 func (n peerNews) Route(use func(time.Duration, *routing.Router)) { n.g.dispatcher.Route(use) }
 
-func (n peerNews) Charge(name string, requests int, tokens float64) {
+func (n peerNews) Charge(name string, u cluster.Usage) {
 	if t := n.g.settings.Load().Directory.Named(name); t != nil {
-		t.Charge(requests, tokens)
+		t.Charge(u)
 	}
 }
 
@@ -23,6 +23,10 @@ func (n peerNews) Inherit(name string, owed float64, ago time.Duration) {
 		t.Inherit(owed, ago)
 	}
 }
+
+func (n peerNews) Spend(counts []cluster.Spend) { n.g.ledger.Merge(counts) }
+
+func (n peerNews) Spending() []cluster.Spend { return n.g.ledger.All(time.Now()) }
 
 func (n peerNews) Own(o cluster.Owner) { n.g.relay.Owners.Add(o) }
 

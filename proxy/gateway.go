@@ -15,6 +15,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/admin"
+	"github.com/kvrouter/kvrouter/internal/budget"
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/capture"
 	"github.com/kvrouter/kvrouter/internal/certs"
@@ -39,6 +40,9 @@ type Options struct {
 	Logger *slog.Logger                                                         // is called from a queue, so that no request waits for it
 	Dial   func(ctx context.Context, network, address string) (net.Conn, error) // to replicas and Valkey
 
+	// Load reads the configuration again, for POST /api/reload. Without it, that route answers 404.
+	Load func() (config.Config, error)
+
 	LogRequests bool // log a line for each
 
 	CaptureFile  string // record the shape of the traffic here, for replay and plan
@@ -60,6 +64,8 @@ type Gateway struct {
 	roster     *dispatch.Roster
 	guard      containment.Guard
 	memory     buffers.Budget
+	ledger     *budget.Ledger
+	reloads    admin.Reloads
 	metrics    *metrics.Metrics
 	recorder   record.Recorder
 	relay      relay.Relay
@@ -71,6 +77,10 @@ type Gateway struct {
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
+	reloading  sync.Mutex
+
+	stopAccounting context.CancelFunc
+	accounting     sync.WaitGroup
 }
 
 // New starts watching the replicas, and returns after a first look at each, whether they are up or not.
@@ -88,8 +98,8 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 	g.stop = stop
 	g.background.Go(func() { g.roster.Run(ctx) })
 
-	var err error
-	if options.CaptureFile != "" {
+	err := g.startAccounting(cfg.Usage)
+	if err == nil && options.CaptureFile != "" {
 		g.recorder.Capture, err = capture.Open(options.CaptureFile, cmp.Or(options.CaptureLimit, capture.DefaultLimit), g.logger)
 	}
 	if err == nil {
@@ -105,6 +115,10 @@ func New(cfg config.Config, options Options) (*Gateway, error) {
 
 // wire makes the parts, each after those that it uses.
 func (g *Gateway) wire(c config.Cluster, options Options) (err error) {
+	g.ledger = budget.New(newOrigin())
+	if options.Load != nil {
+		g.reloads.Run = func() error { return g.ReloadFrom(options.Load) }
+	}
 	if c.Valkey != "" {
 		g.cluster = cluster.New(peerNews{g}, cluster.Options{URL: string(c.Valkey), Name: c.Name, Dial: options.Dial, Logger: g.logger})
 	}
@@ -136,7 +150,7 @@ func (g *Gateway) wire(c config.Cluster, options Options) (err error) {
 	}
 	g.admin = admin.Admin{
 		Clock: g.clock, Config: func() *config.Config { return &g.settings.Load().Config }, Ready: g.ready, ShuttingDown: g.closing.Load,
-		Dispatcher: g.dispatcher, Roster: g.roster, Guard: &g.guard, Recorder: &g.recorder, Metrics: g.metrics, Cluster: g.cluster,
+		Reloads: &g.reloads, Dispatcher: g.dispatcher, Roster: g.roster, Guard: &g.guard, Recorder: &g.recorder, Metrics: g.metrics, Cluster: g.cluster,
 	}
 	g.clientServer = http1.Server{Handle: g.relay.Handle, Refuse: relay.RefuseMalformed, Hangups: &g.hangups, Logger: g.logger}
 	g.adminServer = http.Server{
@@ -155,7 +169,7 @@ func (g *Gateway) snapshot() metrics.Snapshot {
 	return s
 }
 
-func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.AnyHealthy() }
+func (g *Gateway) ready() bool { return !g.closing.Load() && g.dispatcher.Catalog().TakesRequests() }
 
 // Serve answers clients and operators until Shutdown has finished, and then returns nil. It closes both listeners.
 func (g *Gateway) Serve(client, admin net.Listener) error {
@@ -180,6 +194,8 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 	g.closing.Store(true)
 	err := g.finishRequests(ctx)
 	_ = g.adminServer.Close()
+	g.stopAccounting()
+	g.accounting.Wait()
 	g.cluster.Leave()
 	g.stop()
 	g.background.Wait()

@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"runtime/debug"
 	"slices"
+	"time"
 
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
@@ -22,19 +24,48 @@ type settings struct {
 
 // Reload changes the configuration in one step, or not at all. Streams, health, drains and what routing has learned are kept,
 // and a replica that is no longer listed finishes its requests. The listening addresses cannot change.
+// A key that cfg no longer lists is revoked even if cfg is refused.
 // The gateway keeps a copy of cfg, so the caller may edit it and reload it again.
 func (g *Gateway) Reload(cfg config.Config) error {
 	return g.ReloadFrom(func() (config.Config, error) { return cfg, nil })
 }
 
-// ReloadFrom is Reload of what load returns. A failure to load shows in the metrics like any other.
+// ReloadFrom is Reload of what load returns. A failure to load shows in the log and the metrics like any other.
 func (g *Gateway) ReloadFrom(load func() (config.Config, error)) error {
-	cfg, err := load()
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	cfg, loadErr := load()
+	err := loadErr
 	if err == nil {
 		err = g.apply(cfg)
 	}
+	if err == nil {
+		g.logger.Info("the configuration was reloaded")
+	} else {
+		err = errors.Join(err, g.revoke(cfg, loadErr))
+		g.logger.Error("the configuration was not reloaded; the old one stays", "error", err)
+	}
 	g.metrics.Reload(err == nil)
+	g.reloads.Note(err)
 	return err
+}
+
+// revoke ends the keys that a refused configuration has dropped. It returns what the operator must know of the keys, or nil.
+func (g *Gateway) revoke(proposed config.Config, loadErr error) error {
+	next := *g.settings.Load()
+	kept, complete := config.Revoke(next.Tenants, proposed, loadErr)
+	var notes []error
+	for i, t := range next.Tenants {
+		if revoked := len(t.Keys) - len(kept[i].Keys); revoked > 0 {
+			notes = append(notes, fmt.Errorf("keys that tenant %q no longer lists were revoked all the same: %d", t.Name, revoked))
+		}
+	}
+	if !complete && len(kept) > 0 {
+		notes = append(notes, errors.New("the tenants' keys could not all be read, so a key that was removed from this file still works"))
+	}
+	next.Tenants, next.Directory = kept, next.Directory.With(kept)
+	g.settings.Store(&next)
+	return errors.Join(notes...)
 }
 
 func (g *Gateway) apply(cfg config.Config) error {
@@ -64,7 +95,7 @@ func (g *Gateway) apply(cfg config.Config) error {
 
 // commit cannot fail, and the roster never runs it twice at once.
 func (g *Gateway) commit(cfg config.Config, loaded credentials) {
-	tenants := tenant.NewDirectory(g.clock, g.cluster)
+	tenants := tenant.NewDirectory(tenant.Parts{Clock: g.clock, Cluster: g.cluster, Ledger: g.ledger})
 	if old := g.settings.Load(); old != nil {
 		tenants = old.Directory
 	}
@@ -74,6 +105,10 @@ func (g *Gateway) commit(cfg config.Config, loaded credentials) {
 	}
 	g.memory.SetLimit(min(cfg.Limits.BodyMemory, debug.SetMemoryLimit(-1)/2)) // A negative argument only reads the limit.
 	g.quarantine.SetTerm(cfg.Failover.Quarantine)
+	g.recorder.Canaries.Configure(g.clock.Now(), &cfg)
+	if g.recorder.Usage != nil {
+		g.recorder.Usage.Configure(cfg.Usage)
+	}
 	g.settings.Store(&settings{relay.Settings{Config: cfg, Directory: tenants.With(cfg.Tenants)}, loaded})
 }
 
@@ -82,6 +117,8 @@ func needsRestart(old, next *config.Config) error {
 	switch {
 	case next.Listen != old.Listen || next.Admin.Listen != old.Admin.Listen:
 		return errors.New("listen and admin.listen change only with a restart")
+	case next.Usage.Dir != old.Usage.Dir:
+		return errors.New("usage.dir changes only with a restart")
 	case next.Cluster != old.Cluster:
 		return errors.New("cluster changes only with a restart")
 	case (next.TLS.CertFile == "") != (old.TLS.CertFile == "") || (next.Admin.TLS.CertFile == "") != (old.Admin.TLS.CertFile == ""):
@@ -92,25 +129,43 @@ func needsRestart(old, next *config.Config) error {
 
 func routingOptions(c *config.Config) routing.Options {
 	return routing.Options{
-		Policy: c.Routing.Policy, FP8MinTokens: c.Routing.FP8MinTokens, NoSpill: !c.Routing.Spill,
+		Policy: c.Routing.Policy, FP8MinTokens: c.Routing.FP8MinTokens, NoSpill: !c.Routing.Spill, CompareWithCost: true,
 		TTFT: c.Routing.SLO.TTFT, TPOT: c.Routing.SLO.TPOT,
 		MaxWait: max(c.Routing.MaxWait, 0), NoAdmission: c.Routing.MaxWait == config.NoWait,
 		NoQueue: c.Limits.Queue == 0, QueueRequests: c.Limits.Queue, QueueBytes: c.Limits.QueueBytes, ReplicaConcurrency: c.Limits.ReplicaConcurrency,
 	}
 }
 
-// clone returns a Config that shares no slice or map with c.
+// clone returns a Config that shares no memory with c.
 func clone(c config.Config) config.Config {
 	c.CORS.Origins, c.Aliases = slices.Clone(c.CORS.Origins), maps.Clone(c.Aliases)
 	c.Pools, c.Tenants, c.Splits = slices.Clone(c.Pools), slices.Clone(c.Tenants), maps.Clone(c.Splits)
 	for i, pool := range c.Pools {
-		c.Pools[i].Backends = slices.Clone(pool.Backends)
+		c.Pools[i].Backends, c.Pools[i].Models = slices.Clone(pool.Backends), slices.Clone(pool.Models)
+		c.Pools[i].Share, c.Pools[i].Mirror = cloneValue(pool.Share), cloneValue(pool.Mirror)
 	}
 	for i, t := range c.Tenants {
 		c.Tenants[i].Keys, c.Tenants[i].Models = slices.Clone(t.Keys), slices.Clone(t.Models)
+		c.Tenants[i].Pools, c.Tenants[i].KeyExpiry, c.Tenants[i].SLO = slices.Clone(t.Pools), maps.Clone(t.KeyExpiry), cloneObjectives(t.SLO)
+		c.Tenants[i].KeysFile.IDs = slices.Clone(t.KeysFile.IDs)
+	}
+	c.ModelSLOs = maps.Clone(c.ModelSLOs)
+	for model, o := range c.ModelSLOs {
+		c.ModelSLOs[model] = cloneObjectives(o)
 	}
 	for name, shares := range c.Splits {
 		c.Splits[name] = slices.Clone(shares)
 	}
 	return c
+}
+
+func cloneObjectives(o config.Objectives) config.Objectives {
+	return config.Objectives{TTFT: cloneValue(o.TTFT), TPOT: cloneValue(o.TPOT)}
+}
+
+func cloneValue[T float64 | time.Duration](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }

@@ -48,6 +48,8 @@ type Request struct {
 	PreferPools []string      // used if one of their replicas is eligible
 	PreferUntil time.Duration // the instant at which a request that still waits stops preferring them
 	NoWait      bool          // it gets ErrQueueFull in place of a wait
+
+	TTFT, TPOT time.Duration // its own objectives; those of the Options if zero
 }
 
 // Placement says where a request goes, and why.

@@ -128,6 +128,7 @@ func serve(ctx context.Context, options proxy.Options, path string, load func() 
 		return fmt.Errorf("%w (choose another address with --admin-listen; a gateway that is shutting down keeps this port until its requests have finished)", err)
 	}
 	defer admin.Close()
+	options.Load = load
 	gateway, err := proxy.New(cfg, options)
 	if err != nil {
 		return usageError(err)
@@ -136,7 +137,7 @@ func serve(ctx context.Context, options proxy.Options, path string, load func() 
 	go func() { failed <- gateway.Serve(clients, admin) }()
 	logger.Info("serving", "listen", clients.Addr().String(), "admin", admin.Addr().String(), "policy", cfg.Routing.Policy, "version", version())
 
-	go reloadOnChange(ctx, gateway, changes, load, logger)
+	go reloadOnChange(ctx, gateway, changes, load)
 
 	select {
 	case err = <-failed:
@@ -151,17 +152,13 @@ func serve(ctx context.Context, options proxy.Options, path string, load func() 
 }
 
 // reloadOnChange has a goroutine of its own, so that a shutdown never waits for the files.
-func reloadOnChange(ctx context.Context, gateway *proxy.Gateway, changes <-chan struct{}, load func() (config.Config, error), logger *slog.Logger) {
+func reloadOnChange(ctx context.Context, gateway *proxy.Gateway, changes <-chan struct{}, load func() (config.Config, error)) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-changes:
 		}
-		if err := gateway.ReloadFrom(load); err != nil {
-			logger.Error("the configuration was not reloaded; the old one stays", "error", err)
-		} else {
-			logger.Info("the configuration was reloaded")
-		}
+		_ = gateway.ReloadFrom(load) // The gateway logs the result.
 	}
 }

@@ -30,6 +30,7 @@ type Admin struct {
 	Ready        func() bool
 	ShuttingDown func() bool
 
+	Reloads    *Reloads
 	Dispatcher *dispatch.Dispatcher
 	Roster     *dispatch.Roster
 	Guard      *containment.Guard
@@ -42,6 +43,8 @@ type Admin struct {
 func (a *Admin) Handler(address net.Addr) http.Handler {
 	api := http.NewServeMux()
 	api.HandleFunc("GET /api/status", serveView(a.statusView))
+	api.HandleFunc("GET /api/config", serveView(a.configView))
+	api.HandleFunc("POST /api/reload", a.reload)
 	api.HandleFunc("GET /api/routing", serveView(a.routingView))
 	api.HandleFunc("GET /api/history", serveView(a.historyView))
 	api.HandleFunc("GET /api/replicas", serveView(a.replicaViews))

@@ -3,20 +3,21 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"time"
 
+	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/record"
 	"github.com/kvrouter/kvrouter/internal/status"
 	"github.com/kvrouter/kvrouter/routing"
-	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 func (a *Admin) showRequest(w http.ResponseWriter, r *http.Request) {
 	id := r.PathValue("id")
-	found := a.Recorder.Recent.Latest(1, func(r *record.Request) bool { return r.ID == id })
+	found := a.Recorder.Recent.Latest(math.MaxInt, 1, func(r *record.Request) bool { return r.ID == id })
 	if len(found) == 0 {
 		writeRefusal(w, notFound(fmt.Sprintf("None of the last %d requests that ended has this id.", record.Kept)))
 		return
@@ -24,23 +25,22 @@ func (a *Admin) showRequest(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, a.requestView(&found[0]))
 }
 
-// listRequests answers with the requests that ended last, the latest first.
+// listRequests answers with the requests that ended last, the latest first. If there are more, a Link header leads to them.
 func (a *Admin) listRequests(w http.ResponseWriter, r *http.Request) {
-	limit, err := strconv.Atoi(cmp.Or(r.FormValue("limit"), "50"))
-	wanted := map[string]func(*record.Request) bool{
-		"":        func(*record.Request) bool { return true },
-		"missed":  func(r *record.Request) bool { return !r.Met && r.Outcome != timing.Cancelled },
-		"retried": func(r *record.Request) bool { return len(r.Attempts) > 1 },
-		"spilled": func(r *record.Request) bool { return r.Placement.Spilled },
-	}[r.FormValue("only")]
-	if err != nil || limit < 1 || limit > record.Kept || wanted == nil {
-		writeRefusal(w, &dialect.Refusal{Status: http.StatusBadRequest, Code: "malformed_request",
-			Message: fmt.Sprintf("limit must be from 1 to %d, and only must be missed, retried or spilled.", record.Kept)})
+	q, err := parseQuery(r.URL.RawQuery)
+	if err != nil {
+		writeRefusal(w, &dialect.Refusal{Status: http.StatusBadRequest, Code: "malformed_request", Message: err.Error() + "."})
 		return
 	}
-	views := []status.Request{}
-	for _, found := range a.Recorder.Recent.Latest(limit, wanted) {
-		views = append(views, a.requestView(&found))
+	found, views := a.Recorder.Recent.Latest(q.before, q.limit+1, q.wants), []status.Request{}
+	if len(found) > q.limit {
+		found = found[:q.limit]
+		next := r.URL.Query()
+		next.Set("before", strconv.Itoa(found[q.limit-1].Number))
+		w.Header().Set("Link", "<?"+next.Encode()+`>; rel="next"`)
+	}
+	for i := range found {
+		views = append(views, a.requestView(&found[i]))
 	}
 	writeJSON(w, views)
 }
@@ -49,7 +49,8 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 	p := &r.Placement
 	v := status.Request{
 		ID: r.ID, Time: a.Clock.Time(r.Arrival), Outcome: r.Outcome, Reason: r.Reason, Met: r.Met, Tenant: r.Tenant,
-		Model: r.Labels.Model, Pool: p.Pool, Precision: p.Precision, Replica: p.Replica, Policy: r.Policy, Spilled: p.Spilled,
+		Number: r.Number, Missed: r.Missed(), Overran: r.Overran, SLO: objectivesView(r.SLO), Error: r.Error, Key: r.Key, MeantFor: r.MeantFor,
+		Model: r.Model, Pool: p.Pool, Precision: p.Precision, Replica: p.Replica, Policy: r.Policy, Spilled: p.Spilled,
 		Duration: status.Millis(r.Duration), Queued: status.Millis(r.Queued),
 		TTFT: millisIf(r.TTFT, r.Events > 0), PredictedTTFT: millisIf(p.PredictedTTFT, len(r.Attempts) > 0), Answer: millisIf(r.Answer, r.Answer > 0),
 		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestITL, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
@@ -69,8 +70,18 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 			v.Resumes++
 		}
 	}
+	if n := len(r.Attempts); n > 0 {
+		v.URL, v.Error = r.Attempts[n-1].URL, cmp.Or(v.Error, r.Attempts[n-1].Error)
+	}
+	if c := p.ByCost; c.Replica != "" {
+		v.ByCost = &status.Alternative{Replica: c.Replica, PredictedCached: c.CachedTokens, PredictedTTFT: status.Millis(c.PredictedTTFT)}
+	}
 	v.Explain()
 	return v
+}
+
+func objectivesView(slo config.SLO) status.Objectives {
+	return status.Objectives{TTFT: millisIf(slo.TTFT, slo.TTFT > 0), TPOT: millisIf(slo.TPOT, slo.TPOT > 0)}
 }
 
 func millisIf(d time.Duration, known bool) *float64 { return status.Known(status.Millis(d), known) }

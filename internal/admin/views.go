@@ -14,8 +14,8 @@ func (a *Admin) statusView() status.Status {
 	all, byPool := a.Recorder.Timeline.LastMinute(now)
 	v := status.Status{
 		Time: a.Clock.Time(now), Started: a.Clock.Time(0), Routing: a.routingView(), Quarantined: len(a.Guard.Entries()), LastMinute: all,
-		Objectives: status.Objectives{TTFT: millisIf(slo.TTFT, slo.TTFT > 0), TPOT: millisIf(slo.TPOT, slo.TPOT > 0)},
-		Replicas:   a.replicaViews(), Cluster: a.clusterView(), ReloadFailed: a.Metrics.ReloadFailed(), ShuttingDown: a.ShuttingDown(),
+		Objectives: objectivesView(slo), Canaries: a.canaryViews(), Usage: a.usageView(), ReloadError: a.Reloads.lastError(),
+		Replicas: a.replicaViews(), Cluster: a.clusterView(), ReloadFailed: a.Metrics.ReloadFailed(), ShuttingDown: a.ShuttingDown(),
 	}
 	v.Pools = a.poolViews(v.Replicas)
 	for i, p := range v.Pools {
@@ -92,6 +92,18 @@ func (a *Admin) clusterView() *status.Cluster {
 	return v
 }
 
+func (a *Admin) usageView() *status.Usage {
+	if a.Recorder.Usage == nil {
+		return nil
+	}
+	health := a.Recorder.Usage.Health()
+	v := &status.Usage{Lost: health.Lost}
+	if health.Err != nil {
+		v.Error = health.Err.Error()
+	}
+	return v
+}
+
 func (a *Admin) entryViews() []status.Entry { return a.quarantineViews(a.Guard.Entries()) }
 
 func (a *Admin) suspectViews() []status.Entry { return a.quarantineViews(a.Guard.Suspects()) }
@@ -113,6 +125,9 @@ func (a *Admin) Snapshot() metrics.Snapshot {
 	}
 	if c := a.clusterView(); c != nil {
 		s.Cluster = &metrics.Cluster{Sharing: c.Sharing, Peers: c.Peers}
+	}
+	if u := a.usageView(); u != nil {
+		s.Usage = &metrics.Usage{OK: u.Error == "", Lost: u.Lost}
 	}
 	for _, v := range replicas {
 		s.Replicas = append(s.Replicas, metrics.Replica{

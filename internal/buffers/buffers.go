@@ -22,6 +22,9 @@ type Budget struct {
 // SetLimit changes the bound. Loans already made stay.
 func (b *Budget) SetLimit(bytes int64) { b.limit.Store(bytes) }
 
+// Use returns the bytes on loan, and their bound.
+func (b *Budget) Use() (used, limit int64) { return b.used.Load(), b.limit.Load() }
+
 // Buffer is a growing body. It belongs to one goroutine, and must be released.
 type Buffer struct {
 	Bytes  []byte

@@ -138,6 +138,7 @@ func (l *listener) applyHistory(n *news, ago time.Duration) {
 			l.debts[tenant] = debt{u.Owed, time.Now().Add(-ago)}
 		}
 	}
+	l.gateway.Spend(n.Spent)
 	l.mergeMarks(n.Marks)
 }
 
@@ -155,6 +156,7 @@ func (l *listener) applyNews(n *news) {
 		p = &peer{session: n.Session, tickets: map[uint64]*routing.Ticket{}, late: map[uint64]bool{}, requests: map[string]int{}}
 		l.peers[n.From] = p
 		l.update(func() { l.announce = true })
+		l.Spent(l.gateway.Spending())
 	}
 	p.heardAt = time.Now()
 	if len(n.Placed)+len(n.Running)+len(n.Progress)+len(n.Ended) > 0 {
@@ -162,8 +164,9 @@ func (l *listener) applyNews(n *news) {
 	}
 	for tenant, u := range n.Tenants {
 		p.requests[tenant] = max(u.Requests, 0)
-		l.charge(tenant, u.Tokens)
+		l.charge(tenant, u)
 	}
+	l.gateway.Spend(n.Spent)
 	l.mergeMarks(n.Marks)
 }
 
@@ -205,12 +208,12 @@ func (p *peer) mirror(now time.Duration, router *routing.Router, n *news) {
 	}
 }
 
-func (l *listener) charge(tenant string, tokens float64) {
-	requests := 0
+func (l *listener) charge(tenant string, u Usage) {
+	u.Requests = 0
 	for _, p := range l.peers {
-		requests += p.requests[tenant]
+		u.Requests += p.requests[tenant]
 	}
-	l.gateway.Charge(tenant, requests, tokens)
+	l.gateway.Charge(tenant, u)
 }
 
 func (l *listener) dropSilent(limit time.Duration) {
@@ -234,7 +237,7 @@ func (l *listener) drop(id string) {
 		}
 	})
 	for tenant := range p.requests {
-		l.charge(tenant, 0)
+		l.charge(tenant, Usage{})
 	}
 }
 

@@ -38,8 +38,11 @@ func (r *recorder) Own(o Owner)                                     { r.owners <
 func (r *recorder) Mark(m Mark)                                     { r.marks <- m }
 func (r *recorder) replica() routing.ReplicaStatus                  { return r.router.Status(time.Second)[0] }
 
-func (r *recorder) Charge(tenant string, requests int, tokens float64) {
-	r.requests[tenant], r.tokens = requests, r.tokens+tokens
+func (r *recorder) Spend([]Spend)     {}
+func (r *recorder) Spending() []Spend { return nil }
+
+func (r *recorder) Charge(tenant string, u Usage) {
+	r.requests[tenant], r.tokens = u.Requests, r.tokens+u.Tokens
 }
 
 func listenerOf(r *recorder) *listener {

@@ -31,10 +31,14 @@ const (
 type Gateway interface {
 	// Route calls the function with sole use of the routing core.
 	Route(func(now time.Duration, router *routing.Router))
-	// Charge gives a tenant's requests on all other gateways, and the tokens that it has newly used there.
-	Charge(tenant string, requests int, tokens float64)
+	// Charge gives a tenant's requests on all other gateways, and what it has newly used there.
+	Charge(tenant string, u Usage)
 	// Inherit gives the tokens that a tenant owed on another gateway some time ago.
 	Inherit(tenant string, owed float64, ago time.Duration)
+	// Spend gives counts of tokens that tenants have spent, which may be old or repeated.
+	Spend([]Spend)
+	// Spending returns all such counts that the gateway knows, for a peer that it has just met.
+	Spending() []Spend
 	Own(Owner)
 	Mark(Mark)
 }
@@ -210,8 +214,16 @@ func (m *Member) Used(tenant string, u Usage) {
 			m.outbox.Tenants = map[string]Usage{}
 		}
 		u.Tokens += m.outbox.Tenants[tenant].Tokens
+		u.Arrivals += m.outbox.Tenants[tenant].Arrivals
 		m.outbox.Tenants[tenant] = u
 	})
+}
+
+// Spent tells of tokens that tenants have spent.
+func (m *Member) Spent(counts []Spend) {
+	if len(counts) > 0 {
+		m.update(func() { m.outbox.Spent = append(m.outbox.Spent, counts...) })
+	}
 }
 
 // Own tells of a new response. Like a mark, it is kept through an outage and sent afterwards.

@@ -25,6 +25,7 @@ type news struct {
 	Running   []running  `json:"running,omitempty"`   // all that it has under way, for gateways that missed their placing
 
 	Tenants map[string]Usage `json:"tenants,omitempty"`
+	Spent   []Spend          `json:"spent,omitempty"`
 	Marks   []Mark           `json:"marks,omitempty"` // all that the gateway knows, the oldest first
 }
 
@@ -92,9 +93,19 @@ func (e *ended) record() timing.Record {
 
 // Usage is a tenant's use of one gateway.
 type Usage struct {
-	Requests int     `json:"requests"`         // under way there
-	Tokens   float64 `json:"tokens,omitempty"` // charged since the last news; a refund is negative
-	Owed     float64 `json:"owed,omitempty"`   // its whole debt of tokens, for a gateway that joins
+	Requests int     `json:"requests"`           // under way there
+	Arrivals int     `json:"arrivals,omitempty"` // admitted since the last news
+	Tokens   float64 `json:"tokens,omitempty"`   // charged since the last news; a refund is negative
+	Owed     float64 `json:"owed,omitempty"`     // its whole debt of tokens, for a gateway that joins
+}
+
+// Spend is the tokens that a tenant has used on one process: on the latest day that it used any, and in that day's month.
+type Spend struct {
+	Origin      string `json:"origin"` // the process
+	Tenant      string `json:"tenant"`
+	Day         string `json:"day"` // in UTC, such as 2030-01-31
+	DayTokens   int64  `json:"day_tokens"`
+	MonthTokens int64  `json:"month_tokens"`
 }
 
 // Owner is where a response of the Responses API is kept, and for whom.

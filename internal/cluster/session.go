@@ -70,7 +70,7 @@ func (m *Member) send(s *store, n int, evenIfEmpty bool) (at position, err error
 		return at, err
 	}
 	latest, announced, oldest := m.collect()
-	if !evenIfEmpty && len(latest.Placed)+len(latest.Progress)+len(latest.Ended)+len(latest.Running)+len(latest.Restarted)+len(latest.Tenants)+len(latest.Marks) == 0 {
+	if !evenIfEmpty && len(latest.Placed)+len(latest.Progress)+len(latest.Ended)+len(latest.Running)+len(latest.Restarted)+len(latest.Tenants)+len(latest.Marks)+len(latest.Spent) == 0 {
 		return at, nil
 	}
 	latest.From, latest.Session = m.id, n

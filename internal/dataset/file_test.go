@@ -120,7 +120,7 @@ func TestBrokenRowsNameTheirLine(t *testing.T) {
 	for content, want := range map[string]string{
 		"":                                      "has no rows",
 		"PAR1":                                  "Parquet",
-		`{"words": "a"}`:                         "line 1: unknown format",
+		`{"words": "a"}`:                        "line 1: unknown format",
 		`{"prompt": "a"}` + "\n\n" + `{"prompt`: "line 3: broken JSON",
 		`{"prompt": "a"}` + "\n" + `{"prompt": 4}`:                                      `line 2: "prompt" must be`,
 		`{"prompt": "a"}` + "\nhello":                                                   "line 2: a row must be",

@@ -12,6 +12,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -60,10 +61,12 @@ func New(o Options) (*Dispatcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Dispatcher{
+	d := &Dispatcher{
 		clock: o.Clock, cluster: o.Cluster, router: router,
 		replicas: newReplicaSet(o, router), waiting: map[*routing.Ticket]*Lease{},
-	}, nil
+	}
+	d.replicas.catalog.Store(new(Catalog))
+	return d, nil
 }
 
 // Need is what a lease is asked for. The Dispatcher fills in the Request's Only and Avoid.
@@ -75,19 +78,23 @@ type Need struct {
 	Suspect     bool       // It prefers the replicas that came up last, which a rolling restart will not stop again.
 	Withholds   bool       // The engine may hold its output back for long, as it does with a tool call.
 	Timeouts    *config.Timeouts
+
+	Point       float64  // of its conversation, from 0 to 1, which decides its side where pools have shares
+	OtherModels []string // of its split, which serve it while its own model cannot
+	CopyFor     string   // the mirror that it is a copy for, or empty
 }
 
-// Acquire returns a lease on a replica, and how long it waited for one: in the queue, or for the end of a short outage.
+// Acquire returns a lease on a replica, and how long it waited for one: in the queue, for an empty pool, or for the end of a short outage.
 // When ctx ends, so does the wait, or the lease's call. Unless there is an error, Close must follow.
 func (d *Dispatcher) Acquire(ctx context.Context, need Need) (*Lease, time.Duration, error) {
 	l, waited, err := d.acquire(ctx, need)
-	for errors.Is(err, routing.ErrNoReplica) && d.awaitsReturn(&need, waited) {
-		if err := clock.Sleep(ctx, tick); err != nil {
-			return nil, waited, err
+	for errors.Is(err, routing.ErrNoReplica) {
+		start := d.clock.Now()
+		if err := d.awaitReplica(ctx, need, waited); err != nil {
+			return nil, waited + d.clock.Now() - start, err
 		}
-		var queued time.Duration
-		l, queued, err = d.acquire(ctx, need)
-		waited += tick + queued
+		l, _, err = d.acquire(ctx, need)
+		waited += d.clock.Now() - start
 	}
 	return l, waited, err
 }
@@ -137,10 +144,7 @@ func (d *Dispatcher) submit(l *Lease) (err error) {
 		q.Avoid = append(q.Avoid, p.engines...)
 	}
 	l.submitted = now
-	l.ticket, err = d.router.Submit(now, q)
-	if errors.Is(err, routing.ErrUnknownModel) {
-		l.ticket, err = d.submitUnlisted(now, q)
-	}
+	l.ticket, err = d.place(now, l, q)
 	if err == nil && !d.assign(now, l) {
 		l.decided = make(chan struct{})
 		d.waiting[l.ticket] = l
@@ -178,7 +182,7 @@ func (d *Dispatcher) assign(now time.Duration, l *Lease) bool {
 	p := d.replicas.engines.replicaOf[engine]
 	placement.Replica = p.ID
 	l.Replica, l.Placement = p, placement
-	l.Model, l.BaseModel = p.modelName(l.need.Model)
+	l.Model, l.BaseModel = p.modelName(cmp.Or(l.Fallback, l.need.Model))
 	l.placed, l.rank = now, p.rankOf(engine)
 	l.tag = p.tagFor(l.need.Blocks, l.rank)
 	l.clusterTicket = d.cluster.Placed(engine, l.ticket)
@@ -223,6 +227,7 @@ func (d *Dispatcher) Route(use func(now time.Duration, router *routing.Router)) 
 func (d *Dispatcher) Close() {
 	d.update(func(now time.Duration) {
 		d.closed = true
+		d.replicas.waits.wake(new(Catalog))
 		for _, l := range d.waiting {
 			d.refuse(now, l, ErrShutdown)
 		}

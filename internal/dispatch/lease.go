@@ -30,6 +30,7 @@ type Lease struct {
 	Placement routing.Placement
 	Model     string // as the replica lists it
 	BaseModel string // empty unless Model is an adapter
+	Fallback  string // the model of the split that serves in place of the one asked for, or empty
 
 	need   Need
 	rank   int    // of the engine, or noRank

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
@@ -20,6 +21,10 @@ type replicaSet struct {
 	byID    map[string]*Replica // the listed ones
 	engines engineTable
 	drains  drainOrders
+
+	cataloguer cataloguer
+	catalog    atomic.Pointer[Catalog] // may be read without the lock
+	waits      poolWaits
 }
 
 func newReplicaSet(o Options, router *routing.Router) replicaSet {
@@ -27,6 +32,7 @@ func newReplicaSet(o Options, router *routing.Router) replicaSet {
 		logger: o.Logger, quarantine: o.Quarantine,
 		engines: engineTable{router: router, cluster: o.Cluster, replicaOf: map[string]*Replica{}},
 		drains:  drainOrders{cluster: o.Cluster, byTarget: map[string]bool{}},
+		waits:   poolWaits{waiting: map[*Need]chan struct{}{}},
 	}
 }
 

@@ -96,6 +96,7 @@ func (r *Roster) apply(ctx context.Context, setup Setup, commit func()) (err err
 				d.replicas.drains.forget(pool.Name)
 			}
 		}
+		d.replicas.cataloguer.configured, d.replicas.waits.bounds = setup.Pools, setup.Routing
 		d.replicas.replace(now, members)
 		err = d.router.Configure(setup.Routing)
 	})

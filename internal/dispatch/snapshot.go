@@ -46,27 +46,11 @@ func (d *Dispatcher) Replicas() (states []ReplicaState) {
 	return states
 }
 
-// AnyHealthy reports whether some replica takes requests.
-func (d *Dispatcher) AnyHealthy() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.replicas.all, func(p *Replica) bool { return p.listed && p.state == routing.Healthy })
-}
-
 // Forecast returns what routing has learned, and the number of leases in the queue.
 func (d *Dispatcher) Forecast() (f routing.Forecast, queued int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.router.Forecast(), len(d.waiting)
-}
-
-// EachQueued calls visit with what each lease in the queue needs. The lock is held meanwhile.
-func (d *Dispatcher) EachQueued(visit func(*Need)) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, l := range d.waiting {
-		visit(&l.need)
-	}
+	return d.router.Forecast(), len(d.waiting) + len(d.replicas.waits.waiting)
 }
 
 // Models merges the replicas' lists, keeping each model's largest context limit.
@@ -76,7 +60,7 @@ func (d *Dispatcher) Models() (models []fleet.Model, locked string) {
 	defer d.mu.Unlock()
 	index := map[string]int{}
 	for _, p := range d.replicas.all {
-		if !p.listed {
+		if !p.listed || p.pool.Mirror != nil {
 			continue
 		}
 		if p.report.Listing == fleet.Locked && p.state == routing.Healthy {
@@ -90,7 +74,7 @@ func (d *Dispatcher) Models() (models []fleet.Model, locked string) {
 			}
 		}
 	}
-	return models, locked
+	return d.Catalog().withAbsent(models), locked
 }
 
 // HasModel reports whether any replica, up or down, lists the model.

@@ -89,6 +89,8 @@ func (s *replicaSet) review(now time.Duration) {
 		}
 		p.state, p.reason = state, reason
 	}
+	s.catalog.Store(s.cataloguer.build(s.all))
+	s.waits.wake(s.catalog.Load())
 }
 
 // noteDeath tells the quarantine, unless the death was planned: no request is to blame for the end of a terminating or drained replica.
@@ -143,7 +145,7 @@ func (p *Replica) problem() string {
 func (s *replicaSet) hasSubstitute(p *Replica) bool {
 	return slices.ContainsFunc(s.all, func(other *Replica) bool {
 		sound := other.listed && !other.draining && other.standing == discovery.Ready && other.problem() == ""
-		return sound && other.baseModel().ID == p.baseModel().ID && (p.verdict != health.Failing || other.tracker.Faultless())
+		return sound && other.pool.Mirror == nil && other.baseModel().ID == p.baseModel().ID && (p.verdict != health.Failing || other.tracker.Faultless())
 	})
 }
 

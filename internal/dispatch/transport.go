@@ -43,6 +43,9 @@ func (k *link) hasCredentials(pool config.Pool, secure *tls.Config) bool {
 	return k != nil && k.key == pool.APIKey && k.tlsFiles == pool.TLS && k.tls.RootCAs.Equal(secure.RootCAs)
 }
 
+// URL returns the replica's address, as its source lists it.
+func (t *transport) URL() string { return t.url }
+
 func (t *transport) open(e discovery.Endpoint, dial discovery.Dialer, hangups *http1.Hangups) {
 	t.url, t.origin, t.address, t.dial = e.URL, e.Origin(), e.Address(), e.Pin(dial)
 	t.host, t.path, t.dialAny = t.origin.Host, t.origin.EscapedPath(), dial

@@ -68,6 +68,8 @@ func (d *Dispatcher) sweep(now time.Duration) {
 	for _, l := range d.waiting {
 		if now-max(l.submitted, l.ticket.HeldUntil()) > l.need.Timeouts.FirstToken {
 			d.refuse(now, l, ErrQueueWait)
+		} else {
+			d.moveToOtherModel(now, l)
 		}
 	}
 	d.replicas.dropFinished()

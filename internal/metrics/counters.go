@@ -17,14 +17,17 @@ func outcomeAt(i int) attribute.KeyValue { return attribute.String("outcome", st
 
 // counters are one series' totals. They are observed together, so each starts at zero and rate() sees its first event.
 type counters struct {
-	ended                          [len(outcomes)]int64
-	met, spills, predicted, cached int64
+	ended                                     [len(outcomes)]int64
+	met, abandoned, spills, predicted, cached int64
 }
 
 func (c *counters) count(r *Request) {
 	c.ended[outcomeIndex(r.Outcome)]++
 	if r.Met {
 		c.met++
+	}
+	if r.Missed && r.Outcome == timing.Cancelled {
+		c.abandoned++
 	}
 	if r.Spilled {
 		c.spills++
@@ -38,7 +41,8 @@ func (c *counters) count(r *Request) {
 func (m *Metrics) observeSeries(b *builder) {
 	var (
 		ended     = b.total("router.requests", "Requests that have ended.")
-		met       = b.total("router.objectives.met", "Requests that succeeded within routing.slo.")
+		met       = b.total("router.objectives.met", "Requests that succeeded within their objectives.")
+		abandoned = b.total("router.objectives.abandoned", "Requests whose client left after waiting longer than their objectives allow.")
 		spills    = b.total("router.spills", "Requests placed outside the precision that their length prefers.")
 		predicted = b.total("router.cache.predicted_tokens", "Prompt tokens expected to be cached, where the replica reported the actual number.")
 		cached    = b.total("router.cache.actual_tokens", "Prompt tokens that replicas reported as cached.")
@@ -57,6 +61,7 @@ func (m *Metrics) observeSeries(b *builder) {
 			o.ObserveInt64(cached, c.cached, labels)
 			if m.gateway {
 				o.ObserveInt64(predicted, c.predicted, labels)
+				o.ObserveInt64(abandoned, c.abandoned, labels)
 				o.ObserveInt64(spills, c.spills, labels)
 			}
 		}

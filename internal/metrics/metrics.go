@@ -23,6 +23,7 @@ type Metrics struct {
 	histograms histograms
 	series     seriesTable
 	accounts   accounts
+	rollout
 
 	retries, resumes, refusals, reloads metric.Int64Counter
 	reloadFailed                        atomic.Bool
@@ -39,6 +40,7 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 	m.resumes = b.counter("router.resumes", "Answers continued on another replica.")
 	m.refusals = b.counter("router.refusals", "Requests that the router itself refused.")
 	m.reloads = b.counter("router.reloads", "Reloads of the configuration.")
+	m.rollout = newRollout(b)
 	m.accounts.observe(b)
 	m.observeSnapshot(b, snapshot)
 

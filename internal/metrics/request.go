@@ -16,6 +16,7 @@ type Request struct {
 	Queued          time.Duration
 	PredictedCached int  // prompt tokens that routing expected in the replica's cache
 	Met             bool // it succeeded within the objectives
+	Missed          bool // it failed, was rejected, or kept its client waiting too long
 	Spilled         bool
 	Gaps            *Gaps             // those not yet handed over; may be nil
 	Span            trace.SpanContext // if sampled, it becomes the exemplar

@@ -16,6 +16,13 @@ type Snapshot struct {
 	Contained       int      // entries in quarantine
 	DroppedLines    int64    // of the log, since the start
 	Cluster         *Cluster
+	Usage           *Usage
+}
+
+// Usage says whether usage records reach the disk.
+type Usage struct {
+	OK   bool
+	Lost int64
 }
 
 // Cluster is the gateway's view of the other gateways.
@@ -69,6 +76,8 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 		peers      = b.gauge("router.cluster.peers", "The other gateways that it hears.")
 		dropped    = b.total("router.log.dropped", "Lines that the log did not take.")
 		reloadOK   = b.gauge("router.last_reload_ok", "0 if the last reload failed, else 1.")
+		usageOK    = b.gauge("router.usage.ok", "0 while usage records cannot be written, else 1.")
+		usageLost  = b.total("router.usage.lost_records", "Usage records that were dropped because the disk took none.")
 	)
 	b.collect(func(o metric.Observer) {
 		ifKnown := func(gauge metric.Float64Observable, value *float64, options ...metric.ObserveOption) {
@@ -108,6 +117,10 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(peers, float64(c.Peers))
 		}
 		o.ObserveInt64(dropped, s.DroppedLines)
+		if u := s.Usage; u != nil {
+			o.ObserveFloat64(usageOK, oneIf(u.OK))
+			o.ObserveInt64(usageLost, u.Lost)
+		}
 		o.ObserveFloat64(reloadOK, oneIf(!m.reloadFailed.Load()))
 	})
 }

@@ -9,23 +9,36 @@ import (
 	"github.com/kvrouter/kvrouter/internal/fleet"
 )
 
+// split is what else an alias stands for, beside the model that a conversation was given. It is zero for a plain name.
+type split struct {
+	alias  string
+	others []string // the models with a weight, in order
+	isRest bool     // The conversation has the first model, which the others are compared with.
+}
+
 // resolveModel returns the model behind a name. A split always gives one conversation the same model.
-func resolveModel(cfg *config.Config, name string, conversation uint64) string {
+func resolveModel(cfg *config.Config, name string, conversation uint64) (model string, s split) {
 	name = cfg.Aliases.Resolve(name)
 	shares := cfg.Splits[name]
 	if len(shares) == 0 {
-		return name
+		return name, s
 	}
 	total := 0
 	for _, share := range shares {
 		total += share.Weight
 	}
 	// The shares lie side by side on one line, so a change of weights moves no more conversations than it must.
-	point := float64((conversation^xxh3.HashString(name))>>11) / (1 << 53) * float64(total)
-	return cfg.Aliases.Resolve(shares[slices.IndexFunc(shares, func(share config.Share) bool {
-		point -= float64(share.Weight)
-		return point < 0
-	})].Model)
+	left := point(conversation^xxh3.HashString(name)) * float64(total)
+	s.alias = name
+	for _, share := range shares {
+		left -= float64(share.Weight)
+		if target := cfg.Aliases.Resolve(share.Model); left < 0 && model == "" {
+			model, s.isRest = target, len(s.others) == 0
+		} else if share.Weight > 0 {
+			s.others = append(s.others, target)
+		}
+	}
+	return model, s
 }
 
 // WarnOfLostAliases logs the aliases whose requests would get 404. It says nothing while no replica has listed a model.

@@ -80,6 +80,8 @@ func (e ending) whyUnplaced(err error) *dialect.Refusal {
 		return overloaded("queue_full", "Every replica is busy and the gateway's queue is full.")
 	case errors.Is(err, dispatch.ErrQueueWait):
 		return overloaded("queue_timeout", "No replica had room for the request within timeouts.first_token.")
+	case errors.Is(err, dispatch.ErrPoolEmpty):
+		return unavailable("no_replica", "The model's pool has no healthy replica, and none came within timeouts.first_token.")
 	case errors.Is(err, dispatch.ErrShutdown):
 		return unavailable("shutting_down", "The gateway is shutting down.")
 	case len(e.history) > 0 && errors.Is(e.history[len(e.history)-1].failure.err, resources.ErrOverloaded):
@@ -88,6 +90,8 @@ func (e ending) whyUnplaced(err error) *dialect.Refusal {
 		return unavailable("no_replica", "The replica that holds this response is not available, or does not serve this model.")
 	case e.job.pin != "":
 		return unavailable("no_replica", fmt.Sprintf("The request is pinned to %s, and no %[1]s replica that can serve it is available.", e.job.pin))
+	case len(e.job.pools) > 0:
+		return unavailable("no_replica", fmt.Sprintf("This key is pinned to the pools %q, and no replica of theirs can serve the request.", e.job.pools))
 	case limit > 0:
 		return unavailable("no_replica", fmt.Sprintf("The request needs a context of over %d tokens, and no replica with such a limit is available.", limit))
 	}

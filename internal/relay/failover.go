@@ -238,6 +238,10 @@ func (f *failover) attempts() []record.Attempt {
 		all[i] = record.Attempt{
 			Replica: r.lease.Replica.ID, Pool: r.lease.Placement.Pool, Failure: string(r.reason()), Resumed: r.resumed, Salted: r.salted,
 			Containment: string(r.containment), Held: r.held,
+			URL: r.lease.Replica.URL(), Fault: r.reason().isFault() || r.reason() == unreachable,
+		}
+		if r.failure != nil {
+			all[i].Error = r.failure.Error()
 		}
 	}
 	return all

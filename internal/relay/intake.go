@@ -4,13 +4,9 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
-	"math"
 	"net/http"
-	"strconv"
 	"strings"
-	"time"
 
-	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/inspect"
@@ -19,9 +15,6 @@ import (
 	"github.com/kvrouter/kvrouter/internal/tenant"
 	"github.com/kvrouter/kvrouter/routing"
 )
-
-// bytesPerToken sizes a reservation, which the real usage later replaces.
-const bytesPerToken = 4
 
 // intake reads a request and checks it, and so fills in its job.
 type intake struct {
@@ -47,18 +40,6 @@ func (in *intake) run() *dialect.Refusal {
 		if refused := step(in); refused != nil {
 			return refused
 		}
-	}
-	return nil
-}
-
-func (in *intake) authenticate() *dialect.Refusal {
-	h := in.client.exchange.Header
-	t, allowed := in.job.settings.Directory.Authenticate(tenant.Bearer(h.Peek("Authorization")), h.Peek("X-Api-Key"))
-	if !allowed {
-		return wrongKey()
-	}
-	if t != nil {
-		in.tenant, in.job.tenant, in.job.batch = t, t.Name, t.Priority == config.Batch
 	}
 	return nil
 }
@@ -115,19 +96,6 @@ func (in *intake) checkPin() *dialect.Refusal {
 		return &dialect.Refusal{Status: http.StatusForbidden, Code: "pinned",
 			Message: "This key is pinned to " + string(in.job.pin) + ", which X-Router-Precision cannot change."}
 	}
-	return nil
-}
-
-// admit counts the request against its tenant's concurrency.
-func (in *intake) admit() *dialect.Refusal {
-	if in.tenant == nil {
-		return nil
-	}
-	slot, admitted := in.tenant.Admit()
-	if !admitted {
-		return overloaded("tenant_concurrency", fmt.Sprintf("This key already has the %d requests under way that it may have.", in.tenant.MaxConcurrency))
-	}
-	in.slot = slot
 	return nil
 }
 
@@ -200,7 +168,11 @@ func (in *intake) chooseModel() *dialect.Refusal {
 		j.session = j.body.Conversation
 	}
 	name := in.relay.aliasFor(&j.settings.Config, asked)
-	j.model = resolveModel(&j.settings.Config, name, j.session)
+	j.model, j.split = resolveModel(&j.settings.Config, name, j.session)
+	j.slo = j.settings.Routing.SLO.With(j.settings.ModelSLOs[j.model])
+	if in.tenant != nil {
+		j.slo, j.pools = j.slo.With(in.tenant.SLO), in.tenant.Pools
+	}
 	if j.model != asked {
 		j.edits = append(j.edits, inspect.Set(inspect.Model, jsonscan.Quote(j.model)))
 	}
@@ -215,22 +187,4 @@ func (in *intake) chooseModel() *dialect.Refusal {
 	}
 	j.prompt = quarantine.Prompt{Fingerprint: j.body.Scope(j.model, salt), Blocks: j.body.Blocks}
 	return nil
-}
-
-// reserveTokens takes the most that the request should use from its tenant's rate.
-func (in *intake) reserveTokens() *dialect.Refusal {
-	if in.tenant == nil || in.tenant.TokensPerMinute == 0 || in.job.route.light {
-		return nil
-	}
-	body, limit := &in.job.body, in.tenant.TokensPerMinute
-	rate := in.slot.Reserve(float64(body.Sequences) * float64(body.Bytes/bytesPerToken+body.MaxTokens))
-	lines := http1.AppendHeader(in.client.lines, "X-Ratelimit-Limit-Tokens", strconv.Itoa(limit))
-	lines = http1.AppendHeader(lines, "X-Ratelimit-Remaining-Tokens", strconv.Itoa(rate.Remaining))
-	in.client.lines = http1.AppendHeader(lines, "X-Ratelimit-Reset-Tokens", rate.Reset.Round(time.Millisecond).String())
-	if rate.Shortfall == 0 {
-		return nil
-	}
-	wait := int(math.Ceil(rate.Shortfall / float64(limit) * time.Minute.Seconds()))
-	return &dialect.Refusal{Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", Header: fmt.Sprintf("Retry-After: %d\r\n", wait),
-		Message: fmt.Sprintf("This key may use %d tokens a minute. The request may take %.0f, which it will have in %d s.", limit, rate.Asked, wait)}
 }

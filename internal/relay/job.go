@@ -5,9 +5,11 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/inspect"
+	"github.com/kvrouter/kvrouter/internal/jsonscan"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -26,6 +28,9 @@ type job struct {
 	edits       []inspect.Edit // for every attempt
 
 	model        string // behind any alias
+	split        split
+	slo          config.SLO
+	pools        []string // that its tenant is pinned to
 	pin          routing.Precision
 	tenant       string
 	batch        bool
@@ -64,8 +69,10 @@ func (j *job) need() dispatch.Need {
 			Model: j.model, Blocks: b.Blocks, Bytes: b.Bytes, Tokens: b.Tokens, Messages: b.Messages, Media: b.Media,
 			MaxTokens: b.MaxTokens, Sequences: b.Sequences, Stream: b.Stream, BodyBytes: j.bodyBytes,
 			Pin: j.pin, Tenant: j.tenant, Batch: j.batch, Session: j.namedSession,
+			Pools: j.pools, TTFT: j.slo.TTFT, TPOT: j.slo.TPOT,
 		},
 		Owner: j.owner, Fingerprint: j.prompt.Fingerprint, Withholds: b.OffersTools(), Timeouts: &j.settings.Timeouts,
+		Point: point(j.session), OtherModels: j.split.others,
 	}
 }
 
@@ -81,6 +88,9 @@ func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error
 	const usualPieces, usualHead = 8, 192
 	if lease.Tagged() {
 		c.edits = append(j.body.KeepEventsTrue(), c.edits...)
+	}
+	if lease.Fallback != "" {
+		c.edits = append(slices.Clip(c.edits), inspect.Set(inspect.Model, jsonscan.Quote(lease.Fallback)))
 	}
 	pieces := j.body.Splice(make([][]byte, 1, usualPieces), append(slices.Clip(j.edits), c.edits...))
 	size := 0

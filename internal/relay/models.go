@@ -60,8 +60,11 @@ func offered(models []fleet.Model, j *job) []fleet.Model {
 	aliases := slices.AppendSeq(slices.Collect(maps.Keys(cfg.Aliases)), maps.Keys(cfg.Splits))
 	slices.Sort(aliases)
 	for _, alias := range aliases {
-		if i := find(resolveModel(cfg, alias, 0)); i >= 0 && find(alias) < 0 && !isWildcard(alias) {
-			models = append(models, fleet.Model{ID: alias, Card: renamed(models[i].Card, alias)})
+		model, split := resolveModel(cfg, alias, 0)
+		for _, target := range append([]string{model}, split.others...) {
+			if i := find(target); i >= 0 && find(alias) < 0 && !isWildcard(alias) {
+				models = append(models, fleet.Model{ID: alias, Card: renamed(models[i].Card, alias)})
+			}
 		}
 	}
 	return slices.DeleteFunc(models, func(m fleet.Model) bool { return !t.MayUse(m.ID, cfg.Aliases.Resolve(m.ID)) })

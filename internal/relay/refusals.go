@@ -10,6 +10,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/tenant"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -22,7 +23,7 @@ const (
 func RefusalCodes() []string {
 	return []string{
 		"malformed_request", "invalid_api_key", "model_not_allowed", "pinned", "origin_not_allowed", "model_not_found", "response_not_found",
-		bodyIncomplete, "body_stalled", "body_too_large", "unknown_encoding", "quarantined", "rate_limit_exceeded", "tenant_concurrency",
+		bodyIncomplete, "body_stalled", "body_too_large", "unknown_encoding", "quarantined", tenant.RateLimit, tenant.Concurrency, tenant.Budget,
 		"queue_full", "queue_timeout", "body_memory_full", "no_replica", "shutting_down",
 	}
 }
@@ -61,9 +62,9 @@ func noWebSocket(route *route) *dialect.Refusal {
 		Message: "The gateway takes no WebSocket. Send " + route.method + " " + route.path + " over HTTP."}
 }
 
-func wrongKey() *dialect.Refusal {
+func wrongKey(message string) *dialect.Refusal {
 	return &dialect.Refusal{Status: http.StatusUnauthorized, Code: "invalid_api_key", Header: "WWW-Authenticate: Bearer\r\n",
-		Message: "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."}
+		Message: message}
 }
 
 func wrongOrigin() *dialect.Refusal {

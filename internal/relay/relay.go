@@ -44,7 +44,8 @@ type Relay struct {
 	Recorder   *record.Recorder
 	Tracer     trace.Tracer // nil unless traces are sent
 
-	retries retryBudget
+	retries  retryBudget
+	mirrored mirrorLoad
 }
 
 // Handle serves one request.

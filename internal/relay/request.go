@@ -20,6 +20,7 @@ type request struct {
 	client  client
 	job     job
 	raw     buffers.Buffer // holds the job's body
+	keyID   string
 	slot    tenant.Slot
 	trace   requestTrace
 
@@ -27,7 +28,7 @@ type request struct {
 	failover failover
 
 	outcome timing.Outcome
-	refusal string // the code of the gateway's own error, if it gave one
+	refusal *dialect.Refusal // the gateway's own error, if it gave one
 }
 
 func newRequest(rl *Relay, x *http1.Exchange) *request {
@@ -71,7 +72,7 @@ func (r *request) refuse(e *dialect.Refusal) {
 	if r.begun() {
 		outcome = timing.Failed
 	}
-	r.refusal = e.Code
+	r.refusal = e
 	r.settle(outcome)
 	r.client.refuse(e)
 }
@@ -87,40 +88,27 @@ func (r *request) identify(id []byte, replica string) {
 // settle frees the tenant's slot. That comes before the last write, since the client may send its next request at once.
 func (r *request) settle(outcome timing.Outcome) {
 	r.outcome = outcome
-	r.slot.Release(r.usedTokens())
-}
-
-// usedTokens is what the request costs its tenant.
-func (r *request) usedTokens() float64 {
-	a := &r.answer
-	switch {
-	case a.usage.Exact:
-		return float64(a.usage.PromptTokens + a.usage.OutputTokens)
-	case a.source == nil, r.job.route.light, r.outcome == timing.ClientError, r.outcome == timing.Rejected,
-		r.outcome == timing.Failed && a.timer.Events() == 0:
-		return 0
-	case r.outcome == timing.OK && !r.job.body.Stream:
-		// No usage will come, because the route reports none or the response runs on in the background.
-		return max(r.slot.Reserved(), float64(a.promptTokens()))
-	}
-	return float64(a.promptTokens() + a.timer.Events())
+	used := r.charged()
+	r.slot.Release(used.PromptTokens + used.OutputTokens)
 }
 
 // end releases all that the request holds, and emits its one record.
 func (r *request) end() {
 	r.settle(r.outcome)
-	r.raw.Release()
 	r.answer.transcript.Release()
 
-	j, a, routing := &r.job, &r.answer, &r.job.settings.Routing
-	rec := record.Request{
-		Record: a.record(r.outcome), ID: j.id, Tenant: j.tenant, Policy: routing.Policy, Reason: r.refusal, Labels: a.labels(),
-		Arrival: r.arrival, Queued: r.failover.queued, Span: r.trace.sampledSpan(), Attempts: r.failover.attempts(),
+	j, catalog, need := &r.job, r.relay.Dispatcher.Catalog(), r.job.need()
+	rec, assigned := r.report(), catalog.Assign(&need)
+	details := record.Details{Light: j.route.light, Batch: j.batch, Blocks: j.body.Blocks, Gaps: &r.answer.gaps, Conversation: j.conversation()}
+	if r.failover.job != nil && !j.route.light {
+		details.Sides = r.sides(&rec, &assigned)
 	}
-	rec.Met = rec.Meets(routing.SLO.TTFT, routing.SLO.TPOT)
-	if a.source != nil {
-		rec.Placement = a.source.Placement
-	}
-	r.relay.Recorder.Add(&rec, record.Details{Asked: record.Need{Model: j.model, Precision: j.pin}, Light: j.route.light, Batch: j.batch, Blocks: j.body.Blocks, Gaps: &a.gaps})
+	details.Unserved = unserved(catalog, need, &rec, details.Sides)
+	r.relay.Recorder.Add(&rec, details)
 	r.trace.end(j.route, &rec)
+	if len(assigned.Mirrors) > 0 && r.outcome == timing.OK && !j.route.light {
+		r.relay.mirror(j, r.raw, assigned.Mirrors)
+	} else {
+		r.raw.Release()
+	}
 }

@@ -20,10 +20,19 @@ type Status struct {
 	Quarantined  int        `json:"quarantined"`
 	Cluster      *Cluster   `json:"cluster"`
 	ReloadFailed bool       `json:"reload_failed"`
+	ReloadError  string     `json:"reload_error,omitempty"`
+	Usage        *Usage     `json:"usage"`
 	ShuttingDown bool       `json:"shutting_down"`
 	LastMinute   Figures    `json:"last_minute"`
 	Pools        []Pool     `json:"pools"`
+	Canaries     []Canary   `json:"canaries"`
 	Replicas     []Replica  `json:"replicas"`
+}
+
+// Usage says whether usage records reach the disk.
+type Usage struct {
+	Error string `json:"error,omitempty"`
+	Lost  int64  `json:"lost_records"`
 }
 
 // Cluster says whether the gateway shares its state with others.
@@ -33,7 +42,7 @@ type Cluster struct {
 	Reason  string `json:"reason,omitempty"` // why it is on its own
 }
 
-// Objectives is routing.slo.
+// Objectives is routing.slo, or the objectives of one request.
 type Objectives struct {
 	TTFT *float64 `json:"ttft_ms"`
 	TPOT *float64 `json:"tpot_ms"`
@@ -43,6 +52,9 @@ type Objectives struct {
 type Pool struct {
 	Name       string            `json:"name"`
 	Precision  routing.Precision `json:"precision"` // empty if it is unknown or mixed
+	Models     []string          `json:"models"`
+	Share      *float64          `json:"share"`
+	Mirror     *float64          `json:"mirror"`
 	Replicas   int               `json:"replicas"`
 	Healthy    int               `json:"healthy"`
 	InFlight   int               `json:"in_flight"`
@@ -108,12 +120,21 @@ type Fit struct {
 // Request is the reply of /api/requests/ID.
 type Request struct {
 	ID        string            `json:"id"`
+	Number    int               `json:"number"`             // counts the requests that have ended; ?before= takes it
 	TraceID   string            `json:"trace_id,omitempty"` // only if it was sampled
 	Time      time.Time         `json:"time"`
 	Outcome   timing.Outcome    `json:"outcome"`
 	Reason    string            `json:"reason,omitempty"`
 	Met       bool              `json:"met_objectives"`
+	Missed    bool              `json:"missed"`            // A client's error is neither met nor missed, nor is a client that left in time.
+	Overran   timing.Objective  `json:"overran,omitempty"` // the objective that the client waited longer than
+	SLO       Objectives        `json:"objectives"`
+	Error     string            `json:"error,omitempty"` // in words that may change
+	Summary   string            `json:"summary"`         // how it ended, in words that may change
 	Tenant    string            `json:"tenant,omitempty"`
+	Key       string            `json:"key,omitempty"`       // its id
+	MeantFor  string            `json:"meant_for,omitempty"` // the pool or model of its own side, if another served it
+	URL       string            `json:"replica_url,omitempty"`
 	Model     string            `json:"model"`
 	Pool      string            `json:"pool"`
 	Precision routing.Precision `json:"precision"`
@@ -141,14 +162,25 @@ type Request struct {
 	Attempts   int                 `json:"attempts"`
 	Resumes    int                 `json:"resumes"`
 	History    []Attempt           `json:"history"`
-	Candidates []routing.Candidate `json:"candidates"` // of the last attempt, the chosen one first
+	Candidates []routing.Candidate `json:"candidates"`        // of the last attempt, the chosen one first
+	ByCost     *Alternative        `json:"by_cost,omitempty"` // under another policy
+}
+
+// Alternative is what the cost policy would have chosen.
+type Alternative struct {
+	Replica         string  `json:"replica"`
+	PredictedCached int     `json:"predicted_cached_tokens"`
+	PredictedTTFT   float64 `json:"predicted_ttft_ms"`
 }
 
 // Attempt is one try at a request.
 type Attempt struct {
 	Replica string `json:"replica"`
+	URL     string `json:"url"`
 	Pool    string `json:"pool"`
 	Failure string `json:"failure,omitempty"`
+	Error   string `json:"error,omitempty"`
+	Fault   bool   `json:"fault"`   // the replica was to blame
 	Resumed bool   `json:"resumed"` // it continued an answer
 	Salted  bool   `json:"salted"`  // containment gave it a fresh cache_salt
 

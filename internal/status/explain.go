@@ -31,8 +31,9 @@ func (r *Request) priced() bool {
 	return len(r.Candidates) > 0 && r.Candidates[0].Decode+r.Candidates[0].Prefill > 0
 }
 
-// Explain sets Decision from the rest of r.
+// Explain sets Summary and Decision from the rest of r.
 func (r *Request) Explain() {
+	r.Summary = r.summary()
 	switch {
 	case r.Attempts == 0:
 		r.Decision = "It was sent to no replica."
@@ -45,6 +46,14 @@ func (r *Request) Explain() {
 	}
 	if r.Spilled {
 		r.Decision += " It spilled: its length prefers the other precision."
+	}
+	if r.MeantFor != "" {
+		r.Decision += fmt.Sprintf(" It fell back from %s, which was down, full or failing.", r.MeantFor)
+	}
+	if c := r.ByCost; c != nil && c.Replica == r.Replica {
+		r.Decision += " The policy cost would have chosen the same."
+	} else if c != nil {
+		r.Decision += fmt.Sprintf(" The policy cost would have chosen %s, expecting %d cached tokens and a TTFT of %s.", c.Replica, c.PredictedCached, latency(&c.PredictedTTFT))
 	}
 }
 
@@ -69,7 +78,7 @@ func seconds(s float64) string { return latency(new(s * 1000)) }
 func (r *Request) Text() string {
 	var t text
 	for _, fact := range [][2]string{
-		{"Request", r.ID}, {"Arrived", r.Time.Format(time.RFC3339)}, {"Outcome", r.verdict()},
+		{"Request", r.ID}, {"Arrived", r.Time.Format(time.RFC3339)}, {"Outcome", r.summary()}, {"Error", r.Error},
 		{"Model", r.Model}, {"Tenant", r.Tenant}, {"Trace", r.TraceID}, {"Decision", r.Decision},
 	} {
 		if fact[1] != "" {
@@ -99,16 +108,23 @@ func (r *Request) Text() string {
 	return t.String()
 }
 
-func (r *Request) verdict() string {
-	switch {
-	case r.Met:
-		return "ok, within the objectives"
-	case r.Outcome == timing.OK:
-		return "ok, but it missed an objective"
-	case r.Reason != "":
-		return fmt.Sprintf("%s (%s)", r.Outcome, r.Reason)
+func (r *Request) summary() string {
+	ending := string(r.Outcome)
+	if r.Reason != "" {
+		ending += " (" + r.Reason + ")"
 	}
-	return string(r.Outcome)
+	if r.Met {
+		return "ok, within the objectives"
+	}
+	switch r.Overran {
+	case timing.FirstToken:
+		return fmt.Sprintf("%s; it missed the TTFT objective of %s", ending, latency(r.SLO.TTFT))
+	case timing.PerToken:
+		return fmt.Sprintf("%s; it missed the TPOT objective of %s", ending, latency(r.SLO.TPOT))
+	case timing.WholeReply:
+		return fmt.Sprintf("%s; it missed the objectives for a whole reply: %s, and %s for each further token", ending, latency(r.SLO.TTFT), latency(r.SLO.TPOT))
+	}
+	return ending
 }
 
 var containmentNotes = map[string]string{
@@ -118,7 +134,7 @@ var containmentNotes = map[string]string{
 }
 
 func (r *Request) writeAttempts(t *text) {
-	t.section("ATTEMPT", "REPLICA", "POOL", "RESULT")
+	t.section("ATTEMPT", "REPLICA", "POOL", "RESULT", "URL")
 	for i, a := range r.History {
 		result := []string{cmp.Or(a.Failure, string(r.Outcome))}
 		if a.Resumed {
@@ -133,7 +149,7 @@ func (r *Request) writeAttempts(t *text) {
 		if a.Held > 0 {
 			result = append(result, "after a hold of "+latency(&a.Held))
 		}
-		t.row(strconv.Itoa(i+1), a.Replica, a.Pool, strings.Join(result, ", "))
+		t.row(strconv.Itoa(i+1), a.Replica, a.Pool, strings.Join(result, ", "), a.URL)
 	}
 }
 

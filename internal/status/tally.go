@@ -58,25 +58,30 @@ func (l *latencies) quantile(q float64) *float64 {
 // Sample is a request that has ended.
 type Sample struct {
 	timing.Record
-	Pool         string
-	Queued       time.Duration
-	Met, Spilled bool
+	Pool                 string
+	Queued               time.Duration
+	Met, Missed, Spilled bool // One that is neither met nor missed does not count for the objectives.
+	Copy                 bool // It was sent to a mirror.
 }
 
 // tally counts one pool's requests.
 type tally struct {
-	pool                            string
-	ended, ok, errors, met, spilled int
-	prompt, cached                  int // where the replica reported both
-	queued                          time.Duration
-	lengths                         [lengthBins]uint32
-	ttft, tpot                      latencies
+	pool                                    string
+	copies                                  bool // They were sent to a mirror.
+	ended, ok, errors, met, missed, spilled int
+	prompt, cached                          int // where the replica reported both
+	queued                                  time.Duration
+	lengths                                 [lengthBins]uint32
+	ttft, tpot                              latencies
 }
 
 func (t *tally) add(s Sample) {
 	t.ended++
 	if s.Met {
 		t.met++
+	}
+	if s.Missed {
+		t.missed++
 	}
 	if s.Spilled {
 		t.spilled++
@@ -109,6 +114,7 @@ func (t *tally) merge(other *tally) {
 	t.ok += other.ok
 	t.errors += other.errors
 	t.met += other.met
+	t.missed += other.missed
 	t.spilled += other.spilled
 	t.prompt += other.prompt
 	t.cached += other.cached
@@ -124,12 +130,11 @@ func addBins(to, from []uint32) {
 	}
 }
 
-// figures leaves client errors and cancelled requests out of the share that met the objectives.
 func (t *tally) figures(span time.Duration) Figures {
 	share := func(part, whole int) *float64 { return Known(float64(part)/float64(whole), whole > 0) }
 	return Figures{
 		Rate: float64(t.ended) / max(span, time.Second).Seconds(), Errors: t.errors,
-		Met: share(t.met, t.ok+t.errors), Cached: share(t.cached, t.prompt), Spilled: share(t.spilled, t.ended),
+		Met: share(t.met, t.met+t.missed), Cached: share(t.cached, t.prompt), Spilled: share(t.spilled, t.ended),
 		MeanQueue: Known(Millis(t.queued)/float64(t.ok), t.ok > 0),
 		TTFT50:    t.ttft.quantile(0.5), TTFT95: t.ttft.quantile(0.95), TPOT50: t.tpot.quantile(0.5), TPOT95: t.tpot.quantile(0.95),
 	}

@@ -21,7 +21,13 @@ func (s *Status) Text() string {
 		t.row("Shutting down once the requests under way have finished.")
 	}
 	if s.ReloadFailed {
-		t.row("The last reload was refused, and the old configuration stays; the log or 'router check' says why.")
+		t.row("The last reload was refused, and the old configuration stays:")
+		for line := range strings.Lines(s.ReloadError) {
+			t.row("  " + strings.TrimSpace(line))
+		}
+	}
+	if u := s.Usage; u != nil && u.Error != "" {
+		t.row(fmt.Sprintf("Usage records cannot be written, and %d are lost so far: %s.", u.Lost, u.Error))
 	}
 	if c := s.Cluster; c != nil && c.Sharing {
 		t.row(fmt.Sprintf("Sharing through Valkey; other gateways: %d.", c.Peers))
@@ -36,6 +42,10 @@ func (s *Status) Text() string {
 		m := p.LastMinute
 		t.row(p.Name, cmp.Or(string(p.Precision), unknown), fmt.Sprintf("%d/%d", p.Healthy, p.Replicas), strconv.Itoa(p.InFlight), fmt.Sprintf("%.1f", m.Rate),
 			percent(m.Met), latency(m.TTFT50), latency(m.TTFT95), latency(m.TPOT50), latency(m.TPOT95), latency(m.MeanQueue), percent(m.Cached))
+	}
+	for i := range s.Canaries {
+		t.row()
+		s.Canaries[i].write(&t)
 	}
 	t.section("REPLICA", "POOL", "STATE", "IN FLIGHT", "WAITING", "KV USED", "BACKLOG", "CACHE INDEX", "URL", "NOTE")
 	for _, r := range s.Replicas {

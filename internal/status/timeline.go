@@ -36,11 +36,11 @@ func (t *Timeline) Add(now time.Duration, sample Sample) {
 		s.number, s.pools = number, s.pools[:0]
 	}
 	i := 0
-	for i < len(s.pools) && s.pools[i].pool != sample.Pool {
+	for i < len(s.pools) && (s.pools[i].pool != sample.Pool || s.pools[i].copies != sample.Copy) {
 		i++
 	}
 	if i == len(s.pools) {
-		s.pools = append(s.pools, tally{pool: sample.Pool})
+		s.pools = append(s.pools, tally{pool: sample.Pool, copies: sample.Copy})
 	}
 	s.pools[i].add(sample)
 }
@@ -73,13 +73,18 @@ func (t *Timeline) sum(first, last int, visit func(number int, part *tally)) map
 	return sums
 }
 
-// LastMinute returns the figures of all requests, and of each pool that had any.
+// LastMinute returns the figures of all clients' requests, and of each pool that had any.
 func (t *Timeline) LastMinute(now time.Duration) (all Figures, pools map[string]Figures) {
 	first := stepAt(max(0, now-time.Minute))
 	span := now - time.Duration(first)*stepLength
 	var total tally
 	pools = map[string]Figures{}
-	for name, sum := range t.sum(first, stepAt(now), func(_ int, part *tally) { total.merge(part) }) {
+	addToTotal := func(_ int, part *tally) {
+		if !part.copies {
+			total.merge(part)
+		}
+	}
+	for name, sum := range t.sum(first, stepAt(now), addToTotal) {
 		pools[name] = sum.figures(span)
 	}
 	return total.figures(span), pools

@@ -7,8 +7,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
+	"time"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/internal/budget"
 	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/cluster"
 )
@@ -19,46 +21,60 @@ type Tenant struct {
 	account *account
 }
 
-// Directory holds the tenants of one configuration. It never changes.
-type Directory struct {
-	clock   clock.Clock
-	cluster *cluster.Member
-	byKey   map[[sha256.Size]byte]*Tenant // Keys are hashed, so the time of a look-up says nothing about them.
-	byName  map[string]*Tenant
+// IsBatch reports whether the tenant's requests wait behind interactive ones.
+func (t *Tenant) IsBatch() bool { return t.Priority == config.Batch }
+
+// Key is what is known of a key that a client has shown.
+type Key struct {
+	Tenant  *Tenant
+	ID      string
+	Expires time.Time // zero for never
 }
 
-// NewDirectory returns a Directory without tenants. The member is nil outside a cluster.
-func NewDirectory(c clock.Clock, member *cluster.Member) *Directory {
-	return &Directory{clock: c, cluster: member}
+// Parts are what tenants' accounts work with.
+type Parts struct {
+	Clock   clock.Clock
+	Cluster *cluster.Member // nil outside a cluster
+	Ledger  *budget.Ledger
 }
+
+// Directory holds the tenants of one configuration. It never changes.
+type Directory struct {
+	parts  Parts
+	byKey  map[[sha256.Size]byte]Key // Keys are hashed, so the time of a look-up says nothing about them.
+	byName map[string]*Tenant
+}
+
+// NewDirectory returns a Directory without tenants.
+func NewDirectory(parts Parts) *Directory { return &Directory{parts: parts} }
 
 // With returns a Directory of these tenants. One that d knows by the same name keeps its account.
 func (d *Directory) With(tenants []config.Tenant) *Directory {
-	next := &Directory{clock: d.clock, cluster: d.cluster, byKey: map[[sha256.Size]byte]*Tenant{}, byName: map[string]*Tenant{}}
+	next := &Directory{parts: d.parts, byKey: map[[sha256.Size]byte]Key{}, byName: map[string]*Tenant{}}
 	for _, settings := range tenants {
-		t := &Tenant{settings, &account{clock: d.clock, cluster: d.cluster}}
+		t := &Tenant{settings, &account{Parts: d.parts}}
 		if old := d.byName[t.Name]; old != nil {
 			t.account = old.account
 		}
 		next.byName[t.Name] = t
 		for _, key := range t.Keys {
-			next.byKey[key.Digest()] = t
+			next.byKey[key.Digest()] = Key{t, key.ID(), t.KeyExpiry[key.ID()]}
 		}
 	}
 	return next
 }
 
-// Authenticate finds the tenant that has one of these keys. If there are no tenants, anyone is allowed, as a nil Tenant.
-func (d *Directory) Authenticate(keys ...[]byte) (t *Tenant, allowed bool) {
+// Authenticate finds one of these keys, which may have expired. If there are no tenants, anyone is allowed, with a zero Key.
+func (d *Directory) Authenticate(keys ...[]byte) (found Key, allowed bool) {
 	if len(d.byName) == 0 {
-		return nil, true
+		return Key{}, true
 	}
 	for _, key := range keys {
-		if found := d.byKey[sha256.Sum256(key)]; found != nil && len(key) > 0 {
+		if found, known := d.byKey[sha256.Sum256(key)]; known && len(key) > 0 {
 			return found, true
 		}
 	}
-	return nil, false
+	return Key{}, false
 }
 
 // Named returns the tenant of this name, or nil.

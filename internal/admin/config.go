@@ -1,0 +1,113 @@
+package admin
+
+import (
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/kvrouter/kvrouter/config"
+)
+
+// section is a part of the configuration, with the file's keys. Its values have no one type, hence any.
+type section = map[string]any
+
+// configView is the configuration in force, with its defaults and overrides, under the keys that a file would have.
+// A secret shows as a mask, and a tenant's key also by its id.
+func (a *Admin) configView() section {
+	cfg := a.Config()
+	view, aliases := sectionOf(*cfg), section{}
+	for name, target := range cfg.Aliases {
+		aliases[name] = target
+	}
+	for name, shares := range cfg.Splits {
+		aliases[name] = orderedShares(shares)
+	}
+	view["aliases"] = aliases
+
+	routing, slo := sectionOf(cfg.Routing), sectionOf(cfg.Routing.SLO)
+	slo["models"], routing["slo"], view["routing"] = view["model_slos"], slo, routing
+	if cfg.Routing.FP8MinTokens == 0 {
+		routing["fp8_min_tokens"] = "auto"
+	}
+	delete(view, "splits")
+	delete(view, "model_slos")
+
+	tenants := []section{}
+	for _, t := range cfg.Tenants {
+		tenants = append(tenants, tenantView(t))
+	}
+	view["tenants"] = tenants
+	return view
+}
+
+func tenantView(t config.Tenant) section {
+	view, keys := sectionOf(t), []section{}
+	for _, key := range t.Keys {
+		entry := section{"id": key.ID(), "key": key}
+		if at, expires := t.KeyExpiry[key.ID()]; expires {
+			entry["expires"] = at
+		}
+		keys = append(keys, entry)
+	}
+	view["keys"], view["keys_file"] = keys, t.KeysFile.Path
+	delete(view, "key_expiry")
+	return view
+}
+
+// orderedShares keeps the order of a split's models, on which each conversation's model depends.
+type orderedShares []config.Share
+
+func (shares orderedShares) MarshalJSON() ([]byte, error) {
+	var ordered yaml.MapSlice
+	for _, s := range shares {
+		ordered = append(ordered, yaml.MapItem{Key: s.Model, Value: s.Weight})
+	}
+	return yaml.MarshalWithOptions(ordered, yaml.JSON())
+}
+
+var wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z]{2})`)
+
+// sectionOf names each field of a struct in snake case, and leaves out those that are nil pointers.
+func sectionOf(settings any) section {
+	view, value := section{}, reflect.ValueOf(settings)
+	for _, field := range reflect.VisibleFields(value.Type()) {
+		if v := value.FieldByIndex(field.Index); field.IsExported() && (v.Kind() != reflect.Pointer || !v.IsNil()) {
+			view[strings.ToLower(wordStart.ReplaceAllString(field.Name, "${1}${3}_${2}${4}"))] = plain(reflect.Indirect(v))
+		}
+	}
+	return view
+}
+
+func plain(v reflect.Value) any {
+	switch value := v.Interface().(type) {
+	case config.Secret:
+		if value == "" {
+			return ""
+		}
+		return value.String()
+	case time.Duration, time.Time:
+		return fmt.Sprint(value)
+	}
+	switch v.Kind() {
+	case reflect.Struct:
+		return sectionOf(v.Interface())
+	case reflect.Slice:
+		list := slices.Grow([]any{}, v.Len())
+		for _, element := range v.Seq2() {
+			list = append(list, plain(element))
+		}
+		return list
+	case reflect.Map:
+		view := section{}
+		for key, element := range v.Seq2() {
+			view[key.String()] = plain(element)
+		}
+		return view
+	}
+	return v.Interface()
+}
