@@ -1,8 +1,6 @@
 package record
 
 import (
-	"cmp"
-
 	"github.com/kvrouter/kvrouter/internal/capture"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
@@ -10,7 +8,7 @@ import (
 // capture records the demand on the fleet: what it answered, and what a larger one would have answered.
 func (rec *Recorder) capture(r *Request, d Details) {
 	row := capture.Request{
-		Arrival: rec.Clock.Time(r.Arrival), Duration: r.Duration, Model: cmp.Or(d.Asked.Model, r.Labels.Model), Batch: d.Batch, Blocks: d.Blocks,
+		Arrival: rec.Clock.Time(r.Arrival), Duration: r.Duration, Model: r.Model, Batch: d.Batch, Blocks: d.Blocks,
 	}
 	switch {
 	case r.Outcome == timing.OK && r.OutputTokens > 0:
