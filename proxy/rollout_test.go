@@ -27,8 +27,6 @@ func (g *rig) reconfigure(settings string) {
 
 func (g *rig) overview() status.Status { return adminJSON[status.Status](g, "/api/status") }
 
-func (g *rig) demand(pool string) float64 { return g.metric("router_pool_demand", `pool="`+pool+`"`) }
-
 // onPool returns the indexes of the replies that a pool gave.
 func onPool(pool string, replies []*reply) map[int]bool {
 	found := map[int]bool{}

@@ -67,7 +67,7 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	// Risk takes a look at the running streams, so only the finalists get one.
 	for _, o := range ranked {
 		harm := r.harm(now, t, o)
-		o.Risk = missWeight * seconds(r.options.TTFT) * max(harm+r.ownRisk(now, t, o)-slightRisk, 0)
+		o.Risk = missWeight * seconds(t.ttft) * max(harm+t.ownRisk(now, o)-slightRisk, 0)
 		o.Cost += o.Risk
 		o.busy = o.busy || t.yieldsToStreams(now) && harm > 1 && !t.owed
 	}

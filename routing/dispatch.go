@@ -63,7 +63,7 @@ func (r *Router) pass(now time.Duration) []*Ticket {
 			p.nextInLine = nil
 		}
 	}
-	q.deferOlder(now - r.options.timelyFor())
+	q.deferLate(now)
 	var placed []*Ticket
 	for _, m := range r.models {
 		r.noteSaturation(now, m)
@@ -90,7 +90,7 @@ func (r *Router) noteSaturation(now time.Duration, m *baseModel) {
 func (r *Router) serveOwed(now time.Duration, m *baseModel, placed []*Ticket) []*Ticket {
 	for m.deferred > 0 {
 		t := r.queue.oldestDeferred(m)
-		overdue := t.class == interactiveClass && now-t.request.Arrival > longestWait*r.options.TTFT && !m.overloaded()
+		overdue := t.class == interactiveClass && now-t.request.Arrival > longestWait*t.ttft && !m.overloaded()
 		t.owed = m.debt >= t.size() || overdue
 		if !t.owed || !r.leaves(now, t) {
 			break

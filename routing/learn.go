@@ -74,7 +74,7 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	}
 	t.traffic.learn(&t.request, record)
 	missed := 0.0
-	if record.TPOT > r.options.TPOT {
+	if record.TPOT > t.tpot {
 		missed = 1
 	}
 	t.model.tpotMisses.add(missed, 1, shareMemory)

@@ -101,10 +101,10 @@ func (t *Ticket) outranks(u *Ticket) bool {
 
 func (q *queue) len() int { return len(q.timely) + len(q.deferred) + len(q.held) }
 
-// deferOlder defers the timely tickets that arrived before an instant.
-func (q *queue) deferOlder(than time.Duration) {
+// deferLate defers the timely tickets that are no longer likely to meet their objective.
+func (q *queue) deferLate(now time.Duration) {
 	q.timely = slices.DeleteFunc(q.timely, func(t *Ticket) bool {
-		t.deferred = t.class != retryClass && !t.underShare() && t.request.Arrival < than
+		t.deferred = t.class != retryClass && !t.underShare() && now-t.request.Arrival > time.Duration(timelyShare*float64(t.ttft))
 		if t.deferred {
 			t.model.timely--
 			t.model.countLate()

@@ -106,6 +106,7 @@ type Ticket struct {
 	traffic        *traffic
 	prompt, output float64 // expected tokens; output is per sequence
 	sequences      float64
+	ttft, tpot     time.Duration // its objectives
 
 	conversation *conversation // nil for a first turn
 	followUp     bool

@@ -31,21 +31,20 @@ const (
 type outlook struct {
 	stall  float64 // seconds of prefill to sit through first
 	tpot   float64 // seconds per token after that
-	gain   float64 // by how much that beats the objective
 	spread float64 // seconds: the size of the stalls that may come besides
 }
 
-func (r *Router) outlook(p *replica, stall float64, b batch) outlook {
-	objective := seconds(r.options.TPOT)
+func (p *replica) outlook(stall float64, b batch) outlook {
 	tpot := p.curve.step(b) / (1 - min(prefillPersists*p.prefillShare(), mostPrefill))
-	return outlook{stall, tpot, max(objective-tpot, leastGain*objective), stallSpread * p.pool.meanPrefill.value}
+	return outlook{stall, tpot, stallSpread * p.pool.meanPrefill.value}
 }
 
 // recovers is the share of answers that are long enough for a stream that has made so many tokens, so many seconds late.
 func (o *outlook) recovers(t *Ticket, made, late float64) float64 {
 	late += o.stall
-	late = (late + math.Sqrt(late*late+o.spread*o.spread)) / 2 // max(late, 0), blurred
-	needed := made + late/o.gain
+	late = (late + math.Sqrt(late*late+o.spread*o.spread)) / 2     // max(late, 0), blurred
+	gain := max(seconds(t.tpot)-o.tpot, leastGain*seconds(t.tpot)) // by how much each token beats the objective
+	needed := made + late/gain
 	if limit := t.request.MaxTokens; limit > 0 && needed > float64(limit) {
 		return 0
 	}
@@ -60,9 +59,9 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 		return 0
 	}
 	backlog, worked, step := max(p.remaining(now), 0), p.worked(now), p.curve.step(p.batch())
-	before, after := r.outlook(p, backlog, p.batch()), r.outlook(p, backlog+o.compute, p.batchWith(t))
+	before, after := p.outlook(backlog, p.batch()), p.outlook(backlog+o.compute, p.batchWith(t))
 
-	if after.stall+after.tpot < harmlessGap*seconds(r.options.TPOT) {
+	if after.stall+after.tpot < harmlessGap*seconds(min(t.tpot, r.options.TPOT)) {
 		return 0 // no gap between tokens would come near the objective
 	}
 	var harm, sampled float64
@@ -75,7 +74,7 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 		made, late := 1.0, -min(max(s.workedBy-worked, 0), backlog) // a prefill is not stalled by those ahead of it
 		if s.phase == decoding {
 			made = max(s.made/s.sequences, 1) + max(seconds(now-s.madeAt)-(worked-s.workedAt), 0)/step
-			late = seconds(now-s.firstAt) - seconds(r.options.TPOT)*(made-1)
+			late = seconds(now-s.firstAt) - seconds(s.tpot)*(made-1)
 		}
 		if alive := s.traffic.lengths.beyond(made); alive > rareLength {
 			harm += (before.recovers(s, made, late) - after.recovers(s, made, late)) / alive
@@ -85,14 +84,14 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 }
 
 // ownRisk is the chance that t itself misses an objective.
-func (r *Router) ownRisk(now time.Duration, t *Ticket, o *offer) float64 {
+func (t *Ticket) ownRisk(now time.Duration, o *offer) float64 {
 	p := o.replica
-	timely := within(seconds(now-t.request.Arrival)+o.ttft(now), r.options.TTFT)
+	timely := within(seconds(now-t.request.Arrival)+o.ttft(now), t.ttft)
 	if len(p.tickets) == 0 { // its recent prefills may have come from one client in a loop, and say nothing of the next
-		return 1 - timely*within(p.curve.step(p.batchWith(t)), r.options.TPOT)
+		return 1 - timely*within(p.curve.step(p.batchWith(t)), t.tpot)
 	}
-	ahead := r.outlook(p, 0, p.batchWith(t))
-	return 1 - timely*within(ahead.tpot, r.options.TPOT)*ahead.recovers(t, 1, 0)
+	ahead := p.outlook(0, p.batchWith(t))
+	return 1 - timely*within(ahead.tpot, t.tpot)*ahead.recovers(t, 1, 0)
 }
 
 // within is the chance that a prediction meets an objective.

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -85,6 +86,7 @@ func (r *Router) newTicket(q Request) *Ticket {
 		return nil
 	}
 	t := &Ticket{request: q, model: name.model, traffic: name.traffic, sequences: float64(max(q.Sequences, 1))}
+	t.ttft, t.tpot = cmp.Or(q.TTFT, r.options.TTFT), cmp.Or(q.TPOT, r.options.TPOT)
 	t.prompt, t.output = t.traffic.promptTokens(&q), t.traffic.outputTokens(&q)
 	return t
 }
@@ -146,7 +148,7 @@ func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	o.replica.notePrompt(t, o)
 	o.replica.counted = false
 	t.model.conversations.seat(t)
-	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > r.options.TTFT
+	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > t.ttft
 }
 
 // Progress reports how many output events a stream has had so far. Call it at the first, then a few times a second.

@@ -32,16 +32,16 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 	if t.overShare() && p.prefilling > 0 && p.remaining(now) > 0 {
 		return true
 	}
-	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > r.backlogLimit(t.model)
+	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > t.backlogLimit()
 	return backlogged || o.Memory > 0 || p.atEngineLimit() || p.keptFrom(t) || t.yieldsToStreams(now) && r.atTPOTLimit(t, o)
 }
 
-// backlogLimit is the most seconds of prefill that a request is sent behind.
-func (r *Router) backlogLimit(m *baseModel) float64 {
-	if m.tpotMisses.value > strainedMisses {
-		return strainedBacklogShare * seconds(r.options.TTFT)
+// backlogLimit is the most seconds of prefill that t is sent behind.
+func (t *Ticket) backlogLimit() float64 {
+	if t.model.tpotMisses.value > strainedMisses {
+		return strainedBacklogShare * seconds(t.ttft)
 	}
-	return backlogShare * seconds(r.options.TTFT)
+	return backlogShare * seconds(t.ttft)
 }
 
 // yieldsToStreams reports whether t has to wait rather than slow running streams past their objective.
@@ -52,7 +52,7 @@ func (t *Ticket) yieldsToStreams(now time.Duration) bool {
 // atTPOTLimit reports whether the replica's streams are at their TPOT objective, and less load would help them.
 func (r *Router) atTPOTLimit(t *Ticket, o *offer) bool {
 	p := o.replica
-	limit, slowdown, prefill := seconds(r.options.TPOT), p.streamSlowdown(), p.prefillShare()
+	limit, slowdown, prefill := seconds(t.tpot), p.streamSlowdown(), p.prefillShare()
 	if t.model.overloaded() {
 		limit, prefill = limit*overloadedTPOT, prefill+min(o.compute/p.horizon, overloadedPrefill)
 	}
