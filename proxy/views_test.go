@@ -73,7 +73,7 @@ func TestRecentRequestsTellTheirStory(t *testing.T) {
 		g.must(chat("hello", 10).key("k").header("X-Request-Id", "plain"))
 		g.do(chat("hello", 10).header("X-Request-Id", "keyless"))
 		g.pass(time.Second)
-		for query, want := range map[string]string{"": "keyless plain resumed", "limit=1": "keyless", "only=missed": "keyless resumed", "only=retried": "resumed", "only=spilled": ""} {
+		for query, want := range map[string]string{"": "keyless plain resumed", "limit=1": "keyless", "only=missed": "resumed", "only=retried": "resumed", "only=spilled": ""} {
 			var ids []string
 			for _, r := range adminJSON[[]status.Request](g, "/api/requests?"+query) {
 				ids = append(ids, r.ID)

@@ -57,9 +57,10 @@ func flagValues(cmd *cobra.Command, flag *pflag.Flag) (names []string, path bool
 		"sim --profile":      sim.ModelNames(),
 		"calibrate --preset": {calibrate.PresetName},
 		"report --format":    {"table", "csv", "markdown", "html"},
+		"usage --format":     {"table", "csv", "json"},
 	}[cmd.Name()+" --"+flag.Name]
 	kind, _ := pflag.UnquoteUsage(flag)
-	return names, strings.Contains(strings.ToUpper(kind), "FILE") || slices.Contains([]string{"dataset", "profile", "data-dir", "result-dir"}, flag.Name)
+	return names, strings.Contains(strings.ToUpper(kind), "FILE") || slices.Contains([]string{"dataset", "profile", "data-dir", "result-dir", "dir"}, flag.Name)
 }
 
 // registerCompletions has the shell offer files only where one is wanted, and there only when no name fits.

@@ -2,9 +2,10 @@ package main
 
 // Exit codes other than 0.
 const (
-	exitFailed = 1
-	exitUsage  = 2 // wrong usage or configuration
-	exitMissed = 3 // an objective was missed
+	exitFailed    = 1
+	exitUsage     = 2 // wrong usage or configuration
+	exitMissed    = 3 // an objective was missed
+	exitUndecided = 4 // a canary has no verdict yet
 )
 
 // exitError is an error that chooses the exit code.

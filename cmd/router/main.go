@@ -69,6 +69,7 @@ func rootCommand() *cobra.Command {
 		drainCommand(),
 		resumeCommand(),
 		quarantineCommand(),
+		usageCommand(),
 		simCommand(),
 		demoCommand(),
 		replayCommand(),

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,18 +23,31 @@ const (
 
 func statusCommand() *cobra.Command {
 	var admin adminClient
+	var verdict verdictFlags
 	var asJSON, watch bool
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show a running gateway's pools and replicas",
 		Long: `Show a running gateway's pools and replicas. Rates and latencies are of the last minute.
 
-The admin port shows the same in a browser, with charts and recent requests.`,
+The admin port shows the same in a browser, with charts and recent requests.
+
+With --canary it compares that canary or mirror with the rest, and exits with 0 if it
+passes, 3 if it is worse, and 4 if the requests so far are too few to say.`,
 		Example: `  router status --watch
+  router status --canary next --wait 30m
   router status --json | jq '.replicas[] | select(.state != "healthy")'`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.OutOrStdout()
+			switch judges := cmd.Flags().Changed("canary"); {
+			case judges && watch:
+				return usageError(errors.New("--canary does not go with --watch; use --wait"))
+			case judges:
+				return verdict.judge(cmd.Context(), &admin, out, asJSON)
+			case verdict.wait != 0:
+				return usageError(errors.New("--wait needs --canary"))
+			}
 			show := func() error {
 				s, err := callAdmin[status.Status](cmd.Context(), &admin, http.MethodGet, "/api/status")
 				switch {
@@ -62,6 +76,8 @@ The admin port shows the same in a browser, with charts and recent requests.`,
 	admin.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one line each time")
 	cmd.Flags().BoolVar(&watch, "watch", false, "show it again every second, until Ctrl-C")
+	cmd.Flags().StringVar(&verdict.canary, "canary", "", "judge the pool, or the model of a split, with this `NAME`")
+	cmd.Flags().DurationVar(&verdict.wait, "wait", 0, "with --canary, wait up to this `DURATION` for a verdict")
 	return cmd
 }
 
