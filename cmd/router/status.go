@@ -35,18 +35,18 @@ The admin port shows the same in a browser, with charts and recent requests.
 With --canary it compares that canary or mirror with the rest, and exits with 0 if it
 passes, 3 if it is worse, and 4 if the requests so far are too few to say.`,
 		Example: `  router status --watch
-  router status --canary next --wait 30m
+  router status --canary next --timeout 30m
   router status --json | jq '.replicas[] | select(.state != "healthy")'`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.OutOrStdout()
 			switch judges := cmd.Flags().Changed("canary"); {
 			case judges && watch:
-				return usageError(errors.New("--canary does not go with --watch; use --wait"))
+				return usageError(errors.New("--canary does not go with --watch; use --timeout"))
 			case judges:
 				return verdict.judge(cmd.Context(), &admin, out, asJSON)
 			case verdict.wait != 0:
-				return usageError(errors.New("--wait needs --canary"))
+				return usageError(errors.New("--timeout needs --canary"))
 			}
 			show := func() error {
 				s, err := callAdmin[status.Status](cmd.Context(), &admin, http.MethodGet, "/api/status")
@@ -77,7 +77,7 @@ passes, 3 if it is worse, and 4 if the requests so far are too few to say.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one line each time")
 	cmd.Flags().BoolVar(&watch, "watch", false, "show it again every second, until Ctrl-C")
 	cmd.Flags().StringVar(&verdict.canary, "canary", "", "judge the pool, or the model of a split, with this `NAME`")
-	cmd.Flags().DurationVar(&verdict.wait, "wait", 0, "with --canary, wait up to this `DURATION` for a verdict")
+	cmd.Flags().DurationVar(&verdict.wait, "timeout", 0, "with --canary, wait up to this `DURATION` for a verdict")
 	return cmd
 }
 

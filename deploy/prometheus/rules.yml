@@ -1,24 +1,28 @@
 groups:
-  # The budget is 1% of requests over 30 days. Requests that the client got wrong or left do not count,
+  # The budget is 1% of requests over 30 days. Requests that the client got wrong or left in time do not count,
   # nor do those that run no model, or a benchmark's own view.
   - name: kvrouter-objectives
     rules:
       - record: job:router_objectives_missed:ratio_rate5m
         expr: |
           1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[5m]))
-            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[5m]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[5m])
+              or rate(router_objectives_abandoned_total{gen_ai_operation_name!~"tokenize|.+_response"}[5m]))
       - record: job:router_objectives_missed:ratio_rate30m
         expr: |
           1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[30m]))
-            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[30m]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[30m])
+              or rate(router_objectives_abandoned_total{gen_ai_operation_name!~"tokenize|.+_response"}[30m]))
       - record: job:router_objectives_missed:ratio_rate1h
         expr: |
           1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[1h]))
-            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[1h]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[1h])
+              or rate(router_objectives_abandoned_total{gen_ai_operation_name!~"tokenize|.+_response"}[1h]))
       - record: job:router_objectives_missed:ratio_rate6h
         expr: |
           1 - sum by (job) (rate(router_objectives_met_total{gen_ai_operation_name!~"tokenize|.+_response"}[6h]))
-            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[6h]))
+            / sum by (job) (rate(router_requests_total{gen_ai_operation_name!~"tokenize|.+_response", outcome=~"ok|rejected|failed", job!="kvrouter-replay"}[6h])
+              or rate(router_objectives_abandoned_total{gen_ai_operation_name!~"tokenize|.+_response"}[6h]))
 
       - alert: RouterObjectivesBurningFast
         expr: job:router_objectives_missed:ratio_rate1h > 14.4 * 0.01 and job:router_objectives_missed:ratio_rate5m > 14.4 * 0.01
@@ -76,6 +80,13 @@ groups:
         annotations:
           summary: Gateway {{ $labels.instance }} refused its new configuration.
           description: It runs on the old one, but would not restart. Run `router check --offline` on the file.
+      - alert: RouterUsageNotRecorded
+        expr: router_usage_ok == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: Gateway {{ $labels.instance }} cannot write its usage records.
+          description: They wait in memory and are then lost. Free space in usage.dir; the log has the cause.
       - alert: RouterDiscoveryFailing
         expr: router_discovery_ok == 0
         for: 5m

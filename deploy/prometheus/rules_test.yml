@@ -36,6 +36,29 @@ tests:
               summary: 8% of requests missed their objectives in the last 6 hours.
               description: The dashboards show the misses by pool and by prompt length.
 
+  - name: a hung fleet pages although every client leaves, and so does a full disk
+    interval: 1m
+    input_series:
+      - {series: 'router_requests_total{job="r",outcome="cancelled"}', values: 0+100x30}
+      - {series: 'router_objectives_abandoned_total{job="r"}', values: 0+100x30}
+      - {series: 'router_objectives_met_total{job="r"}', values: 0x30}
+      - {series: 'router_usage_ok{job="r",instance="a"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: RouterObjectivesBurningFast
+        exp_alerts:
+          - exp_labels: {severity: page, job: r}
+            exp_annotations:
+              summary: 100% of requests missed their objectives in the last hour.
+              description: Run `router status` to see which pool is slow or failing.
+      - eval_time: 2m
+        alertname: RouterUsageNotRecorded
+        exp_alerts:
+          - exp_labels: {severity: page, job: r, instance: a}
+            exp_annotations:
+              summary: Gateway a cannot write its usage records.
+              description: They wait in memory and are then lost. Free space in usage.dir; the log has the cause.
+
   - name: clients' mistakes and benchmarks burn nothing
     interval: 1m
     input_series:

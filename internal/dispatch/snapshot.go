@@ -1,8 +1,6 @@
 package dispatch
 
 import (
-	"slices"
-
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -75,13 +73,4 @@ func (d *Dispatcher) Models() (models []fleet.Model, locked string) {
 		}
 	}
 	return d.Catalog().withAbsent(models), locked
-}
-
-// HasModel reports whether any replica, up or down, lists the model.
-func (d *Dispatcher) HasModel(name string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.replicas.all, func(p *Replica) bool {
-		return p.listed && slices.ContainsFunc(p.report.Models, func(m fleet.Model) bool { return m.ID == name })
-	})
 }

@@ -52,7 +52,7 @@ func scrape(t rapid.TB, m *metrics.Metrics) map[string]*dto.MetricFamily {
 
 func TestDocsListEveryMetric(t *testing.T) {
 	m := start(t, &metrics.Snapshot{
-		FP8MinTokens: 7000, PredictionError: new(0.1), Cluster: &metrics.Cluster{}, Pools: []metrics.Pool{{Name: "fp8"}},
+		FP8MinTokens: 7000, PredictionError: new(0.1), Cluster: &metrics.Cluster{}, Usage: &metrics.Usage{}, Pools: []metrics.Pool{{Name: "fp8"}},
 		Sources:  []metrics.Source{{Pool: "fp8", OK: true}},
 		Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), CacheSource: "events", CacheError: new(0.5), Waiting: new(0.0)}},
 	})
@@ -61,6 +61,9 @@ func TestDocsListEveryMetric(t *testing.T) {
 	m.Gaps(labels, &gaps)
 	m.Request(labels, &success)
 	m.Retry("reset")
+	m.Fallback("next")
+	m.Copy("trial", metrics.Dropped)
+	m.CostChoice(true, 0)
 	m.Refusal("queue_full")
 
 	page, err := os.ReadFile("../../docs/observability.md")

@@ -25,7 +25,7 @@ func (rl *Relay) aliasFor(cfg *config.Config, name string) string {
 	for alias := range cfg.Splits {
 		consider(alias)
 	}
-	if best == "" || rl.Dispatcher.HasModel(name) {
+	if best == "" || rl.Dispatcher.Catalog().Has(name) {
 		return name
 	}
 	return best

@@ -67,7 +67,7 @@ func TestClientsOwnFaultsMissNoObjective(t *testing.T) {
 	var timeline status.Timeline
 	timeline.Add(0, success("a", time.Second, 10))
 	for _, outcome := range []timing.Outcome{timing.Cancelled, timing.ClientError, timing.Failed, timing.Rejected, timing.Rejected} {
-		timeline.Add(0, status.Sample{Record: timing.Record{Outcome: outcome, TTFT: time.Hour, Events: 1}})
+		timeline.Add(0, status.Sample{Record: timing.Record{Outcome: outcome, TTFT: time.Hour, Events: 1}, Missed: outcome == timing.Failed || outcome == timing.Rejected})
 	}
 	if all, _ := timeline.LastMinute(2 * time.Second); *all.Met != 0.25 || all.Errors != 3 || all.Rate != 3 || *all.TTFT95 > 1100 || all.Cached != nil {
 		t.Errorf("%+v", all)

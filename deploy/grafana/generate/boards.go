@@ -23,12 +23,13 @@ var (
 	state    = ofPool("router_replica_state")
 )
 
-const metHelp = "Requests that succeeded within routing.slo, of those that succeeded, failed or were rejected."
+const metHelp = "Requests that succeeded within their objectives, of those that succeeded, failed, were rejected, or were left after too long a wait."
 
 func met(by ...string) query {
 	const runsModel = `gen_ai_operation_name!~"tokenize|.+_response"`
 	judged := requests.where(runsModel).where(`outcome=~"ok|rejected|failed"`)
-	return ofRequest("router_objectives_met_total").where(runsModel).rate(by...).over(judged.rate(by...))
+	abandoned := ofRequest("router_objectives_abandoned_total").where(runsModel)
+	return ofRequest("router_objectives_met_total").where(runsModel).rate(by...).over(aggregate("sum", judged.rates()+" or "+abandoned.rates(), by))
 }
 
 func hitRate(hits metric, by ...string) query {

@@ -55,9 +55,9 @@ func (m metric) avg(by ...string) query { return aggregate("avg", m.String(), by
 // max suits what every gateway reports of the same replica.
 func (m metric) max(by ...string) query { return aggregate("max", m.String(), by) }
 
-func (m metric) rate(by ...string) query {
-	return aggregate("sum", "rate("+m.String()+"[$__rate_interval])", by)
-}
+func (m metric) rates() string { return "rate(" + m.String() + "[$__rate_interval])" }
+
+func (m metric) rate(by ...string) query { return aggregate("sum", m.rates(), by) }
 
 func (m metric) mean(by ...string) query {
 	return m.part("sum").rate(by...).over(m.part("count").rate(by...))
