@@ -63,7 +63,7 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 	}
 	for _, attempt := range r.Attempts {
 		v.History = append(v.History, status.Attempt{
-			Replica: attempt.Replica, Pool: attempt.Pool, Failure: attempt.Failure, Resumed: attempt.Resumed,
+			Replica: attempt.Replica, URL: attempt.URL, Pool: attempt.Pool, Failure: attempt.Failure, Error: attempt.Error, Fault: attempt.Fault, Resumed: attempt.Resumed,
 			Salted: attempt.Salted, Containment: attempt.Containment, Held: status.Millis(attempt.Held),
 		})
 		if attempt.Resumed {
