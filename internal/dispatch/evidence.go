@@ -50,7 +50,7 @@ func (n *Need) suits(p *Replica, model string, length int) bool {
 	mayHaveModel := p.report.Listing == fleet.Locked || slices.ContainsFunc(p.report.Models, func(m fleet.Model) bool {
 		return (model == "" || m.ID == model) && (m.MaxModelLen == 0 || m.MaxModelLen >= length)
 	})
-	return p.listed && mayHaveModel && (n.Pin == "" || n.Pin == p.precision()) && (n.Owner == "" || n.Owner == p.ID)
+	return p.listed && mayHaveModel && n.mayUsePoolOf(p) && (n.Pin == "" || n.Pin == p.precision()) && (n.Owner == "" || n.Owner == p.ID)
 }
 
 // Condition is the state of a lease's replica.

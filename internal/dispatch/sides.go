@@ -99,3 +99,11 @@ func (d *Dispatcher) moveToOtherModel(now time.Duration, l *Lease) {
 		close(l.decided)
 	}
 }
+
+// mayUsePoolOf reports whether p is in a pool that the need is allowed. A copy has only its mirror, and a client never has one.
+func (n *Need) mayUsePoolOf(p *Replica) bool {
+	if n.CopyFor != "" {
+		return n.CopyFor == p.poolName()
+	}
+	return p.pool.Mirror == nil && (len(n.Pools) == 0 || slices.Contains(n.Pools, p.poolName()))
+}
