@@ -30,7 +30,8 @@ func TestACaptureHoldsWhatALargerFleetWouldHaveAnswered(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		(&Recorder{Capture: w}).capture(&c.Request, Details{Asked: Need{Model: "m"}, Batch: true})
+		c.Model = "m"
+		(&Recorder{Capture: w}).capture(&c.Request, Details{Batch: true})
 		if err := w.Close(); err != nil {
 			t.Fatal(err)
 		}
