@@ -13,9 +13,10 @@ import kills
 import mt_bench
 import pace
 import pools
+import quality
 from servers import Lab
 
-CHECKS = ["pace", "mt-bench", "kills", "pools", "conformance"]
+CHECKS = ["pace", "mt-bench", "quality", "kills", "pools", "conformance"]
 
 
 def main() -> None:
@@ -35,9 +36,11 @@ def main() -> None:
         if set(chosen) == {"pace"}:
             return
         flags = [f"--max-model-len={pools.SMALL}", *conformance.CHAT_FLAGS]
-        twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "kills"} & set(chosen) else 1)]
+        twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "quality", "kills"} & set(chosen) else 1)]
         if "mt-bench" in chosen:
             mt_bench.check(lab, twins, questions=80 if args.full else 8, output_tokens=256 if args.full else 128)
+        if "quality" in chosen:
+            quality.check_twins(lab, twins[0], twins[1], args.full)
         if "kills" in chosen:
             kills.check(lab, twins, kills=10 if args.full else 1)
         survivor = next(twin for twin in twins if twin.process.returncode is None)
@@ -45,7 +48,7 @@ def main() -> None:
             if twin is not survivor:
                 twin.kill()
         if "pools" in chosen:
-            pools.check(lab, survivor, slot=1 - twins.index(survivor))
+            pools.check(lab, survivor, slot=1 - twins.index(survivor), full=args.full)
         if "conformance" in chosen:
             conformance.check(lab, survivor)
 

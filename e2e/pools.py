@@ -2,6 +2,7 @@
 
 import openai
 
+import quality
 from servers import HAS_AVX512, SERVED_NAME, Gateway, Lab, Server, metric, require
 
 SMALL, LARGE = 2048, 8192
@@ -26,7 +27,7 @@ def ask(gateway: Gateway, digits: int) -> str:
     return stream.response.headers["X-Router-Pool"]
 
 
-def check(lab: Lab, small: Server, slot: int) -> None:
+def check(lab: Lab, small: Server, slot: int, full: bool) -> None:
     dtype, pool = "fp8", "fp8"
     if not HAS_AVX512:
         print("This CPU lacks AVX-512, which an FP8 cache needs, so both replicas are in the bf16 pool.")
@@ -39,5 +40,7 @@ def check(lab: Lab, small: Server, slot: int) -> None:
         resumes = metric(gateway.admin, "router_resumes_total")
         require(resumes == 1 or pool == "bf16", "the answer that was cut at the limit was not resumed")
         require(ask(gateway, SMALL + 100) == pool, "a long prompt did not reach the larger replica")
+    if HAS_AVX512:
+        quality.check_fp8(lab, small, large, full)
     large.kill()
     print(f"An answer cut at {SMALL} tokens and a longer prompt were both completed by the {pool} replica.")

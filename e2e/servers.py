@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"  # The checks' thresholds hold for these weights.
 SERVED_NAME = "smol"
 HAS_AVX512 = "avx512" in Path("/proc/cpuinfo").read_text()
 DTYPE = "bfloat16" if HAS_AVX512 else "float32"  # without it, BF16 prefills several times slower
@@ -120,6 +121,9 @@ class Lab:
         command: list[str | Path] = [Path(sys.executable).with_name("vllm"), "serve", model]
         command += ["--served-model-name", name, "--host", "127.0.0.1", "--port", address.split(":")[1]]
         command += ["--dtype", DTYPE, "--enforce-eager", "--enable-prompt-tokens-details", *flags]
+        if model == MODEL:
+            command += ["--revision", REVISION, "--worker-extension-cls", "cache_rounding.CacheRounding"]
+            env |= {"PYTHONPATH": str(Path(__file__).parent), "VLLM_SERVER_DEV_MODE": "1"}
         return self.start(command, address, env)
 
     @contextlib.contextmanager

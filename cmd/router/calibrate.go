@@ -66,6 +66,7 @@ It sends long prompts to one replica of each kind for a few minutes. Both should
 	flags.StringVar(&f.resultJSON, "result-json", "", resultJSONUsage)
 	flags.StringVar(&f.profile, "save-profile", "", "save a profile for router plan and router sim to this `FILE`")
 	flags.StringVar(&f.html, "html", "", "save a page with the curves to this `FILE`")
+	refuseRepeats(flags)
 	return command
 }
 
@@ -153,7 +154,6 @@ func (f *calibrateFlags) run(ctx context.Context, out resultOutput) error {
 		return err
 	}
 	printed := result.Page().Write(out.text, report.Text)
-	fmt.Fprint(out.text, result.Advice())
 	return errors.Join(printed,
 		out.save(func(w io.Writer) error { return json.NewEncoder(w).Encode(result) }),
 		saveTo(out.text, f.html, func(w io.Writer) error { return result.Page().Write(w, report.HTML) }),

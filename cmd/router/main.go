@@ -74,6 +74,7 @@ func rootCommand() *cobra.Command {
 		demoCommand(),
 		replayCommand(),
 		calibrateCommand(),
+		qualityCommand(),
 		planCommand(),
 		reportCommand(),
 		versionCommand(),

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/calibrate"
 	"github.com/kvrouter/kvrouter/internal/plan"
+	"github.com/kvrouter/kvrouter/internal/quality"
 	"github.com/kvrouter/kvrouter/internal/report"
 )
 
@@ -31,12 +32,12 @@ func reportCommand() *cobra.Command {
 		Short: "Show and compare saved runs, as tables or an HTML page",
 		Long: `Show and compare saved runs, as tables or an HTML page.
 
-A file is a result of router replay, calibrate or plan, or of vllm bench serve; - is standard input.
+A file is a result of router replay, calibrate, quality or plan, or of vllm bench serve; - is standard input.
 With --baseline, the exit code is 3 if a figure has regressed.`,
 		Example: `  router report run.json --html run.html
   router report --format csv results/*.json
   router report --baseline before.json after.json`,
-		Args: needs("a FILE that replay, calibrate or plan saved"),
+		Args: needs("a FILE that replay, calibrate, quality or plan saved"),
 		RunE: func(cmd *cobra.Command, files []string) error {
 			switch {
 			case !slices.Contains([]report.Format{report.Text, report.CSV, report.Markdown, report.HTML}, report.Format(f.format)):
@@ -57,6 +58,7 @@ With --baseline, the exit code is 3 if a figure has regressed.`,
 	flags.StringVar(&f.html, "html", "", "also save a page with charts to this `FILE`")
 	flags.StringArrayVar(&f.baseline, "baseline", nil, "compare with the runs in this `FILE` (repeatable)")
 	flags.Float64Var(&f.tolerance, "tolerance", 5, "a change of up to this many `percent` is no regression")
+	refuseRepeats(flags)
 	return command
 }
 
@@ -72,27 +74,27 @@ func (f *reportFlags) run(in io.Reader, out, notes io.Writer, files []string) er
 			return fmt.Errorf("%s: %w", file, err)
 		}
 	}
+	report.NameBaseline(before.runs, now.runs)
 	pages := now.pages
 	if runs := slices.Concat(before.runs, now.runs); len(runs) > 0 {
 		pages = slices.Insert(pages, 0, report.RunsPage(runs))
 	}
-	page := pages[0]
-	for _, p := range pages[1:] {
-		page.Tables, page.Notes, page.Charts = append(page.Tables, p.Tables...), append(page.Notes, p.Notes...), append(page.Charts, p.Charts...)
-	}
+	page := report.Join(pages)
 	var missed error
 	if f.baseline != nil {
 		if before.pages != nil || now.pages != nil {
-			return usageError(errors.New("--baseline compares benchmark runs, not calibrations or plans"))
+			return usageError(errors.New("--baseline compares benchmark runs, not results of calibrate, quality or plan"))
 		}
 		comparison, err := report.Compare(before.runs, now.runs, f.tolerance/100)
 		if err != nil {
 			return err
 		}
-		if report.Format(f.format) == report.CSV {
-			page.Tables = nil // a spreadsheet takes one table
+		runs := page
+		page = comparison.Page()
+		page.Notes, page.Charts = append(page.Notes, runs.Notes...), runs.Charts
+		if report.Format(f.format) != report.CSV { // a spreadsheet takes one table
+			page.Tables = append(page.Tables, runs.Tables...)
 		}
-		page.Tables, page.Notes = append(page.Tables, comparison.Table), append(page.Notes, comparison.Notes...)
 		if comparison.Regressions != nil {
 			missed = exitError{fmt.Errorf("regression in %s", strings.Join(comparison.Regressions, "; ")), exitMissed}
 		}
@@ -139,6 +141,12 @@ func (s *savedResults) add(document []byte, name string) error {
 	switch identity.Kind {
 	case calibrate.Kind:
 		result, err := calibrate.Parse(document)
+		if err == nil {
+			s.pages = append(s.pages, result.Page())
+		}
+		return err
+	case quality.Kind:
+		result, err := quality.Parse(document)
 		if err == nil {
 			s.pages = append(s.pages, result.Page())
 		}

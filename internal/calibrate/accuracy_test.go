@@ -44,8 +44,8 @@ func TestRecoversThePublishedProfiles(t *testing.T) {
 		data, _ := json.Marshal(r)
 		saved, err := Parse(data)
 		var page strings.Builder
-		if err != nil || saved.Page().Write(&page, report.HTML) != nil || strings.Count(page.String(), "<svg") != 4 {
-			t.Errorf("%v; the page has %d charts", err, strings.Count(page.String(), "<svg"))
+		if err != nil || saved.Page().Write(&page, report.HTML) != nil || strings.Count(page.String(), "<figure>") != 4 {
+			t.Errorf("%v; the page has %d charts", err, strings.Count(page.String(), "<figure>"))
 		}
 		if want := fmt.Sprint("fp8_min_tokens: ", *r.BreakEven); !strings.Contains(saved.Advice(), want) {
 			t.Errorf("no %q in %q", want, saved.Advice())

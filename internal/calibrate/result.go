@@ -177,7 +177,8 @@ func (r *Result) Page() report.Page {
 			fmt.Sprintf("%.4g %+.3g n %+.3g n²", p.TTFT.Intercept, p.TTFT.Slope, p.TTFT.Square), known(p.KVTokens), known(p.MaxModelLen),
 		})
 	}
-	page := report.Page{Title: "FP8 against BF16: " + r.BF16.Model, Tables: []report.Table{measured, fitted}, Notes: []string{r.Verdict()}, Charts: r.charts()}
+	page := report.Page{Title: "FP8 against BF16: " + r.BF16.Model, Tables: []report.Table{measured, fitted}, Charts: r.charts()}
+	page.Verdict, page.Advice = r.Verdict(), r.Advice()
 	for _, w := range r.Warnings {
 		page.Notes = append(page.Notes, w.String())
 	}
@@ -199,7 +200,7 @@ func (r *Result) charts() []report.Chart {
 	charts := []report.Chart{
 		{Title: "ITL of one request", X: "Context tokens", Y: "ITL (ms)"},
 		{Title: "What FP8 adds to ITL: below zero, it wins", X: "Context tokens", Y: "FP8 less BF16 (ms)", Series: []report.Series{
-			{Name: "Pairs of trials", Points: losses(solo), Dots: true}, curve("Pairs of trials", r.Loss.at), curve("Equal", Line{}.at),
+			{Name: "FP8", Points: losses(solo), Dots: true}, curve("FP8", r.Loss.at), curve("BF16", Line{}.at),
 		}},
 		{Title: "TTFT of one request", X: "Prompt tokens", Y: "TTFT (ms)"},
 		{Title: "Throughput under load", X: "Prompt tokens", Y: "Output tokens/s"},

@@ -83,14 +83,15 @@ func (r *Report) Add(model string, s *Scenario, results []Result) *Part {
 	return part
 }
 
-func (r *Report) resultsOf(part *Part) []Result {
+// ResultsOf returns the results for one model.
+func (r *Report) ResultsOf(part *Part) []Result {
 	return slices.DeleteFunc(slices.Clone(r.Results), func(x Result) bool { return x.Model != part.Model })
 }
 
 // Reached reports whether each model has a result with the required attainment.
 func (r *Report) Reached() bool {
 	for _, part := range r.Parts {
-		if !slices.ContainsFunc(r.resultsOf(part), func(x Result) bool { return x.Met >= r.Attainment }) {
+		if !slices.ContainsFunc(r.ResultsOf(part), func(x Result) bool { return x.Met >= r.Attainment }) {
 			return false
 		}
 	}

@@ -37,7 +37,7 @@ func (r *Report) writePart(w io.Writer, part *Part) error {
 		writeRows = r.writeAgentRows
 	}
 	fmt.Fprintf(w, "Objective: %.4g%% of requests within TTFT %g ms and TPOT %g ms\n\n", 100*r.Attainment, r.TTFT, r.TPOT)
-	results := r.resultsOf(part)
+	results := r.ResultsOf(part)
 	if len(results) == 0 {
 		fmt.Fprintf(w, "No fleet of up to %d replicas meets it: the requests are too long for it even on an idle replica.\n", MaxReplicas)
 		return nil

@@ -29,14 +29,15 @@ const inspect = `(() => {
 	const card = luminance(getComputedStyle(document.querySelector("figure")).backgroundColor);
 	const all = selector => [...document.querySelectorAll(selector)];
 	const colors = (selector, property) => all(selector).map(e => getComputedStyle(e)[property]);
-	const inks = [...colors("td, th, figcaption", "color"), ...colors("svg text", "fill"), ...colors(".legend i", "backgroundColor")];
-	const drawn = [...colors("svg path", "stroke"), ...colors("svg path", "fill")];
+	const paint = selector => [...colors(selector, "stroke"), ...colors(selector, "fill")].filter(color => color != "none" && color != "rgb(0, 0, 0)");
+	const legend = paint(".legend path"), drawn = paint("[role=img] path");
+	const inks = [...colors("td, th, figcaption, .verdict", "color"), ...colors("svg text", "fill"), ...legend];
 	return {
 		Dark: card < 0.5,
 		Contrast: Math.min(...inks.map(luminance).map(ink => Math.max(ink / card, card / ink))),
 		Charts: all("svg").filter(svg => svg.getBoundingClientRect().height > 100).length,
-		LegendsMatch: colors(".legend i", "backgroundColor").every(color => drawn.includes(color)),
-		Overflows: document.documentElement.scrollWidth > innerWidth,
+		LegendsMatch: legend.length > 0 && legend.every(color => drawn.includes(color)),
+		Overflows: document.documentElement.scrollWidth > innerWidth || all("section").some(s => s.scrollWidth > s.clientWidth),
 		Fetched: performance.getEntriesByType("resource").length + all("img, script").length,
 		Label: document.querySelector("td").textContent,
 	};

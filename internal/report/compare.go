@@ -7,13 +7,7 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"gonum.org/v1/gonum/stat"
-	"gonum.org/v1/gonum/stat/distuv"
 )
-
-// estimate is a figure with its squared standard error, which is NaN when unknown, and that error's degrees of freedom.
-type estimate struct{ value, variance, freedom float64 }
 
 type metric struct {
 	name, key string
@@ -24,142 +18,249 @@ func comparedMetrics() []metric {
 	return []metric{
 		{"Failed %", "failed", 1}, {"Output tokens/s", "output_throughput", -1}, {"Goodput/s", "request_goodput", -1},
 		{"Mean TTFT ms", "mean_ttft_ms", 1}, {"Median TTFT ms", "median_ttft_ms", 1}, {"P99 TTFT ms", "p99_ttft_ms", 1},
-		{"Mean TPOT ms", "mean_tpot_ms", 1}, {"P99 TPOT ms", "p99_tpot_ms", 1}, {"Mean ITL ms", "mean_itl_ms", 1}, {"Mean E2EL ms", "mean_e2el_ms", 1},
+		{"Mean TPOT ms", "mean_tpot_ms", 1}, {"Median TPOT ms", "median_tpot_ms", 1}, {"P99 TPOT ms", "p99_tpot_ms", 1},
+		{"Mean ITL ms", "mean_itl_ms", 1}, {"Median ITL ms", "median_itl_ms", 1}, {"Mean E2EL ms", "mean_e2el_ms", 1},
 	}
 }
+
+// The verdicts on a figure.
+const (
+	same       = "same"
+	noise      = "within noise"
+	tooFew     = "too few samples"
+	better     = "better"
+	survivors  = "fewer answered"
+	regression = "REGRESSION"
+)
 
 // Comparison sets runs against a baseline.
 type Comparison struct {
 	Table       Table
 	Notes       []string
 	Regressions []string
+
+	tolerance        float64
+	unproven, better []string // figures that are worse within noise, and that are better
+	unmatched        int      // groups of new runs that have no baseline
+	namesRuns        bool     // whether a finding must say which new runs it is about
 }
 
-// Compare judges runs against a baseline, load by load. Runs at one load are repeats.
-// A regression is a change for the worse by more than the tolerance, a share, whose 95% interval excludes zero.
+// repeats are runs of one experiment: they have one label, model, data set and load, and all or none are from a sweep.
+type repeats []Run
+
+func groupRepeats(runs []Run) (groups []repeats) {
+	for _, r := range runs {
+		i := slices.IndexFunc(groups, func(g repeats) bool {
+			return g[0].Label == r.Label && g[0].Model == r.Model && g[0].Dataset == r.Dataset && g[0].swept == r.swept && g[0].load() == r.load()
+		})
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], r)
+	}
+	slices.SortStableFunc(groups, func(a, b repeats) int { return byLoad(a[0], b[0]) })
+	return groups
+}
+
+func (g repeats) String() string {
+	var names []string
+	for _, r := range g {
+		if !slices.Contains(names, r.Name) {
+			names = append(names, r.Name)
+		}
+	}
+	if len(g) > 1 {
+		return fmt.Sprintf("%s (mean of %d)", strings.Join(names, ", "), len(g))
+	}
+	return names[0]
+}
+
+// partners returns the baselines at a group's load. Where there is a choice, it prefers the same label, model and data.
+func (g repeats) partners(baselines []repeats) []repeats {
+	only := func(keep func(Run) bool) []repeats {
+		return slices.DeleteFunc(slices.Clone(baselines), func(b repeats) bool { return !keep(b[0]) })
+	}
+	baselines = only(func(r Run) bool { return r.load() == g[0].load() })
+	for _, alike := range []func(Run) bool{
+		func(r Run) bool { return r.Label == g[0].Label },
+		func(r Run) bool { return r.Model == g[0].Model },
+		func(r Run) bool { return r.Dataset == g[0].Dataset },
+	} {
+		if closer := only(alike); len(closer) > 0 {
+			baselines = closer
+		}
+	}
+	return baselines
+}
+
+// NameBaseline renames the baseline's runs that have a new run's name, so that tables and charts tell the sides apart.
+func NameBaseline(baseline, runs []Run) {
+	for i, b := range baseline {
+		if slices.ContainsFunc(runs, func(r Run) bool { return r.Name == b.Name }) {
+			baseline[i].Name += " (baseline)"
+		}
+	}
+}
+
+// Compare judges runs against a baseline, load by load and label by label.
+// A regression is a change for the worse by more than the tolerance, a share, whose interval excludes zero.
 func Compare(baseline, runs []Run, tolerance float64) (Comparison, error) {
-	c := Comparison{Table: Table{Title: "Against the baseline", Columns: []string{"Figure", "Load", "Baseline", "New", "Change %", "95% from", "95% to", "Verdict"}}}
-	before, after := byLoadName(baseline), byLoadName(runs)
-	loads := slices.SortedFunc(maps.Keys(after), func(a, b string) int { return byLoad(after[a][0], after[b][0]) })
-	if len(before) == 1 && len(after) == 1 && before[loads[0]] == nil {
-		c.Notes = append(c.Notes, fmt.Sprintf("The loads differ: %s in the baseline, and %s now.", baseline[0].load(), loads[0]))
-		before = map[string][]Run{loads[0]: baseline}
+	c := Comparison{tolerance: tolerance, Table: Table{
+		Title:   "Against the baseline",
+		Columns: []string{"Figure", "Load", "Baseline", "New", "Change %", "95% from", "95% to", "Verdict", "Baseline runs", "New runs"},
+	}}
+	before, after := groupRepeats(baseline), groupRepeats(runs)
+	c.namesRuns = slices.ContainsFunc(runs, func(r Run) bool { return r.Name != runs[0].Name }) && len(after) > 1
+	c.note(true, "The baseline holds %s. The new side holds %s.", describe(before), describe(after))
+	compared := map[*Run]bool{}
+	for _, g := range after {
+		partners := g.partners(before)
+		if len(before) == 1 && len(after) == 1 && len(partners) == 0 {
+			partners = before
+			c.note(true, "The loads differ: %s in the baseline, and %s now.", baseline[0].load(), g[0].load())
+		}
+		if len(partners) == 0 {
+			c.unmatched++
+			c.note(true, "The baseline has no run at %s, so %s is not judged there.", g[0].load(), g)
+		}
+		for _, b := range partners {
+			compared[&b[0]] = true
+			c.addPair(b, g)
+		}
 	}
-	for _, load := range loads {
-		if before[load] == nil {
-			c.Notes = append(c.Notes, fmt.Sprintf("The baseline has no run at %s.", load))
-			continue
-		}
-		c.noteDifferences(before[load][0], after[load][0])
-		for _, m := range comparedMetrics() {
-			c.add(m, load, measure(before[load], m.key), measure(after[load], m.key), tolerance)
-		}
-	}
-	for _, load := range slices.Sorted(maps.Keys(before)) {
-		if after[load] == nil {
-			c.Notes = append(c.Notes, fmt.Sprintf("Only the baseline has a run at %s.", load))
-		}
+	for _, b := range before {
+		c.note(!compared[&b[0]], "Only the baseline has a run at %s like %s.", b[0].load(), b)
 	}
 	if c.Table.Rows == nil {
-		return c, errors.New("no run has a baseline at its load")
-	}
-	if len(baseline) == len(before) || len(runs) == len(after) {
-		c.Notes = append(c.Notes, "With one run on a side, intervals cover the spread between requests, not between runs. Repeat both sides to cover that too.")
+		return c, errors.New("no run has a baseline at its load, with a figure in common")
 	}
 	return c, nil
 }
 
-func byLoadName(runs []Run) map[string][]Run {
-	groups := map[string][]Run{}
-	for _, r := range runs {
-		groups[r.load()] = append(groups[r.load()], r)
+func describe(groups []repeats) string {
+	var parts []string
+	for _, g := range groups {
+		parts = append(parts, fmt.Sprintf("%s at %s", g, g[0].load()))
 	}
-	return groups
+	return strings.Join(parts, "; ")
+}
+
+func (c *Comparison) note(when bool, format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); when && !slices.Contains(c.Notes, text) {
+		c.Notes = append(c.Notes, text)
+	}
 }
 
 func (c *Comparison) noteDifferences(a, b Run) {
-	note := func(differ bool, what string) {
-		if text := "The runs differ in their " + what + "."; differ && !slices.Contains(c.Notes, text) {
-			c.Notes = append(c.Notes, text)
-		}
-	}
-	note(a.Model != b.Model, "model")
-	note(a.Dataset.Name != b.Dataset.Name && a.Dataset.Name != "" && b.Dataset.Name != "", "data")
-	note(len(a.Objectives) > 0 && len(b.Objectives) > 0 && !maps.Equal(a.Objectives, b.Objectives), "objectives")
-	note(math.Abs(a.Figure("burstiness")-b.Figure("burstiness")) > 0, "burstiness")
+	const differ = "The runs differ in their %s."
+	c.note(a.Model != b.Model, differ, "model")
+	c.note(a.Dataset.Name != b.Dataset.Name && a.Dataset.Name != "" && b.Dataset.Name != "", differ, "data")
+	c.note(len(a.Objectives) > 0 && len(b.Objectives) > 0 && !maps.Equal(a.Objectives, b.Objectives), differ, "objectives")
+	c.note(math.Abs(a.Figure("burstiness")-b.Figure("burstiness")) > 0, differ, "burstiness")
 	for _, side := range []string{"input", "output"} {
 		mean := func(r Run) float64 { return r.Figure("total_"+side+"_tokens") / r.Figure("completed") }
-		note(math.Abs(mean(a)/mean(b)-1) > 0.05, "mean "+side+" length, by over 5%")
+		c.note(math.Abs(mean(a)/mean(b)-1) > 0.05, differ, "mean "+side+" length, by over 5%")
 	}
 }
 
-func (c *Comparison) add(m metric, load string, a, b estimate, tolerance float64) {
-	if math.IsNaN(a.value + b.value) {
-		return
+func (c *Comparison) addPair(before, after repeats) {
+	c.noteDifferences(before[0], after[0])
+	c.note(len(before) == 1 || len(after) == 1,
+		"With one run on a side, intervals cover the spread between requests, not between runs. Repeat both sides to cover that too.")
+	// Each timing is a chance for noise to look like a regression, so they share one chance of 5% on the worse side.
+	// Failures are rare, and keep their own.
+	timings := 0.0
+	for _, m := range comparedMetrics()[1:] {
+		if !math.IsNaN(measure(before, m.key).variance + measure(after, m.key).variance) {
+			timings++
+		}
 	}
-	// Welch's interval for the difference.
-	difference, variance := b.value-a.value, a.variance+b.variance
-	margin := variance
-	if variance > 0 {
-		freedom := variance * variance / (a.variance*a.variance/a.freedom + b.variance*b.variance/b.freedom)
-		margin = math.Sqrt(variance) * distuv.StudentsT{Sigma: 1, Nu: freedom}.Quantile(0.975)
+	failing := false
+	for _, m := range comparedMetrics() {
+		var row figureChange
+		if row.before, row.after = measurePair(before, after, m.key); math.IsNaN(row.before.value + row.after.value) {
+			continue
+		}
+		if m.key == "failed" {
+			m := margin(row.before, row.after, 0.05)
+			row.low, row.high = max(-row.before.value, row.size()-m), row.size()+m
+		} else {
+			row.low, row.high = changeInterval(row.before, row.after, 0.1/max(2, timings))
+		}
+		verdict := row.verdict(m.worse, c.tolerance)
+		if failing = failing || m.key == "failed" && verdict == regression; failing && verdict == better {
+			verdict = survivors // requests that fail leave the others less to wait for
+		}
+		c.addRow(m, row, verdict, before, after)
 	}
-	verdict := "same"
+}
+
+// figureChange is one figure on both sides, with the interval of their difference.
+type figureChange struct {
+	before, after estimate
+	low, high     float64
+}
+
+func (f figureChange) size() float64 { return f.after.value - f.before.value }
+
+func (f figureChange) verdict(worse, tolerance float64) string {
 	switch {
-	case math.Abs(difference) <= tolerance*a.value:
-	case math.IsNaN(margin):
-		verdict = "too few samples"
-	case math.Abs(difference) <= margin:
-		verdict = "within noise"
-	case difference*m.worse > 0:
-		verdict, c.Regressions = "REGRESSION", append(c.Regressions, m.name+" at "+load)
+	case math.Abs(f.size()) <= tolerance*math.Abs(f.before.value):
+		return same
+	case math.IsNaN(f.low + f.high):
+		return tooFew
+	case f.low <= 0 && f.high >= 0:
+		return noise
+	case f.size()*worse > 0:
+		return regression
+	}
+	return better
+}
+
+func (f figureChange) percent(change float64) string {
+	if f.before.value == 0 || math.IsNaN(change) {
+		return ""
+	}
+	return fmt.Sprintf("%+.1f", 100*change/f.before.value)
+}
+
+func (c *Comparison) addRow(m metric, f figureChange, verdict string, before, after repeats) {
+	tone, name := Plain, m.name+" at "+after[0].load()
+	if c.namesRuns {
+		name += " in " + after.String()
+	}
+	switch {
+	case verdict == regression:
+		tone, c.Regressions = Bad, append(c.Regressions, name)
+	case verdict == better:
+		tone, c.better = Good, append(c.better, name)
+	case (verdict == noise || verdict == tooFew && !strings.HasPrefix(m.key, "p99")) && f.size()*m.worse > 0:
+		tone, c.unproven = Unsure, append(c.unproven, name)
+	}
+	c.Table.Add(tone, m.name, after[0].load(), Number(f.before.value), Number(f.after.value),
+		f.percent(f.size()), f.percent(f.low), f.percent(f.high), verdict, before.String(), after.String())
+}
+
+// Page has the comparison under a verdict of one line.
+func (c Comparison) Page() Page {
+	list := func(names []string) string {
+		if len(names) > 2 {
+			return fmt.Sprintf("%s and %d more figures", names[0], len(names)-1)
+		}
+		return strings.Join(names, " and ")
+	}
+	page := Page{Title: "Benchmark report", Tables: []Table{c.Table}, Notes: c.Notes, Tone: Good}
+	switch {
+	case c.Regressions != nil:
+		page.Tone, page.Verdict = Bad, fmt.Sprintf("REGRESSION in %s.", list(c.Regressions))
+	case c.unproven != nil:
+		page.Tone, page.Verdict = Unsure, fmt.Sprintf("No regression is shown, but one is not ruled out in %s: more requests or repeats would tell.", list(c.unproven))
+	case c.unmatched > 0:
+		page.Tone, page.Verdict = Unsure, "No regression, but some runs have no baseline at their load."
+	case c.better != nil:
+		page.Verdict = fmt.Sprintf("No regression, and better in %s.", list(c.better))
 	default:
-		verdict = "better"
+		page.Verdict = "No regression."
 	}
-	percent := func(change float64) string {
-		if a.value == 0 || math.IsNaN(change) {
-			return ""
-		}
-		return fmt.Sprintf("%+.1f", 100*change/a.value)
-	}
-	c.Table.Rows = append(c.Table.Rows, []string{
-		m.name, load, Number(a.value), Number(b.value), percent(difference), percent(difference - margin), percent(difference + margin), verdict,
-	})
-}
-
-// measure takes a figure's error from the spread between repeats, or else from that between one run's requests.
-func measure(runs []Run, key string) estimate {
-	values := make([]float64, len(runs))
-	for i, r := range runs {
-		values[i] = r.estimate(key).value
-	}
-	if n := float64(len(runs)); n > 1 {
-		mean, variance := stat.MeanVariance(values, nil)
-		return estimate{mean, variance / n, n - 1}
-	}
-	return runs[0].estimate(key)
-}
-
-func (r Run) estimate(key string) estimate {
-	n := r.Figure("completed")
-	e := estimate{r.Figure(key), math.NaN(), n - 1}
-	statistic, latency, _ := strings.Cut(strings.TrimSuffix(key, "_ms"), "_")
-	switch {
-	case key == "failed":
-		all := n + e.value
-		e.value = 100 * e.value / all
-		e.variance, e.freedom = e.value*(100-e.value)/all, max(1, all-1)
-	case n < 2:
-	case statistic == "mean": // a request's gaps are not independent, so ITL too counts requests
-		e.variance = math.Pow(r.Figure("std_"+latency+"_ms"), 2) / (n - 1)
-	case statistic == "median" || statistic == "p99":
-		// The order statistics two standard errors to either side give a quantile's interval.
-		q := map[string]float64{"median": 0.5, "p99": 0.99}[statistic]
-		if reach, all := 2*math.Sqrt(q*(1-q)/n), r.Quantiles[latency]; len(all) > 0 && q+reach < 1 {
-			e.variance = math.Pow((quantile(all, q+reach)-quantile(all, q-reach))/4, 2)
-		}
-	default: // a rate of n events is known to one part in √n
-		e.variance = e.value * e.value / n
-	}
-	return e
+	return page
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -86,7 +87,7 @@ func TestCompare(t *testing.T) {
 		return fmt.Sprintf(`{"completed": %d, "failed": %d, "mean_ttft_ms": %v, "std_ttft_ms": %v}`, n, failed, mean, std)
 	}
 	for _, c := range []struct{ name, before, after, want string }{
-		{"slower", run(101, 0, 100, 10), run(101, 0, 120, 10), "100,120,+20.0,+17.2,+22.8,REGRESSION"},
+		{"slower", run(101, 0, 100, 10), run(101, 0, 120, 10), "100,120,+20.0,+17.0,+23.1,REGRESSION"},
 		{"faster", run(101, 0, 100, 10), run(101, 0, 80, 10), "better"},
 		{"tolerated", run(9999, 0, 100, 1), run(9999, 0, 104, 1), "+4.0,same"},
 		{"noisy", run(10, 0, 100, 80), run(10, 0, 120, 80), "within noise"},
@@ -110,6 +111,74 @@ func TestSweepsAreComparedLoadByLoad(t *testing.T) {
 	}
 	if c, err := Compare(sweep(20), sweep(30), 0.05); err != nil || fmt.Sprint(c.Regressions) != "[Mean TTFT ms at 2/s]" {
 		t.Errorf("got %v, %v", c.Regressions, err)
+	}
+}
+
+// closedLoop is a result of vllm bench serve at a fixed concurrency, with further fields that replace its own.
+func closedLoop(fields string) string {
+	return `{"num_prompts": 100, "completed": 100, "max_concurrency": 8, "request_rate": "inf", "duration": 25, "total_output_tokens": 10000,
+		"output_throughput": 400, "mean_ttft_ms": 100, "std_ttft_ms": 10, "mean_tpot_ms": 20, "std_tpot_ms": 2, ` + fields + "}"
+}
+
+func compared(t *testing.T, before, after string) (Comparison, string) {
+	t.Helper()
+	c, err := Compare(mustParse(t, before), mustParse(t, after), 0.05)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c, written(t, c.Page(), Text)
+}
+
+func TestRunsWithDifferentLabelsAreNeverAveraged(t *testing.T) {
+	slowed, other := closedLoop(`"label": "slowed", "mean_ttft_ms": 160`), closedLoop(`"label": "other", "mean_ttft_ms": 101`)
+	for _, after := range []string{slowed + other, other + slowed} {
+		c, text := compared(t, closedLoop(`"label": "fast"`), after)
+		if fmt.Sprint(c.Regressions) != "[Mean TTFT ms at 8 at once in slowed]" || !strings.Contains(text, "The baseline holds fast at 8 at once") {
+			t.Errorf("got %q\n%s", c.Regressions, text)
+		}
+	}
+	if _, text := compared(t, other+other, slowed); !strings.Contains(text, "other (mean of 2)") {
+		t.Errorf("repeats are not named:\n%s", text)
+	}
+}
+
+func TestAHalvedThroughputIsARegressionOfAboutAHalf(t *testing.T) {
+	c, text := compared(t, closedLoop(`"label": "a"`), closedLoop(`"duration": 50, "output_throughput": 200, "mean_tpot_ms": 40, "std_tpot_ms": 4`))
+	row := c.Table.Rows[1]
+	low, _ := strconv.ParseFloat(row[5], 64)
+	high, _ := strconv.ParseFloat(row[6], 64)
+	if row[0] != "Output tokens/s" || row[7] != regression || low < -55 || low > -50 || high < -50 || high > -45 {
+		t.Errorf("got %s", text)
+	}
+}
+
+func TestAnOlderResultShowsItsFailures(t *testing.T) {
+	half := closedLoop(`"completed": 50, "mean_ttft_ms": 50`)
+	if page := RunsPage(mustParse(t, half)); page.Tone != Bad || !strings.HasPrefix(page.Verdict, "50 of 100 requests failed") {
+		t.Errorf("the verdict is %q", page.Verdict)
+	}
+	if c, text := compared(t, closedLoop(`"label": "a"`), half); fmt.Sprint(c.Regressions) != "[Failed % at 8 at once]" || strings.Contains(text, better) {
+		t.Errorf("got %s", text)
+	}
+}
+
+func TestThePageOpensWithItsVerdictAndMarksRegressions(t *testing.T) {
+	c, _ := compared(t, closedLoop(`"label": "a"`), closedLoop(`"mean_ttft_ms": 160`))
+	page := written(t, c.Page(), HTML)
+	opening, _, _ := strings.Cut(page, "<table>")
+	if !strings.Contains(opening, `<p class="verdict bad">REGRESSION in Mean TTFT ms`) || strings.Count(page, `<tr class="bad">`) != 1 {
+		t.Errorf("got %s", page)
+	}
+}
+
+func TestARunKeepsItsColourAndASweepsPointsAreLabelled(t *testing.T) {
+	page := RunsPage(mustParse(t, closedLoop(`"label": "a"`)+closedLoop(`"label": "a", "max_concurrency": 16, "closed_loop": {"agents": 16}`)+
+		closedLoop(`"label": "b", "median_ttft_ms": 9`)))
+	if colors := newColors(page.Charts); len(colors) != 2 || colors["a"] == colors["b"] {
+		t.Errorf("the colours are %v", colors)
+	}
+	if html := written(t, page, HTML); !strings.Contains(html, ">16 agents</text>") {
+		t.Errorf("no point is labelled in %s", html)
 	}
 }
 

@@ -31,7 +31,10 @@ type Run struct {
 	Objectives map[string]float64   `json:"objectives_ms"`
 	Warnings   []replay.Warning     `json:"warnings"`
 	Quantiles  map[string][]float64 `json:"quantiles_ms"`
-	Sample     []replay.Request     `json:"sample"`
+	Sample     []replay.Request     `json:"sample"` // in the order in which they were sent
+	ClosedLoop struct {
+		Agents int `json:"agents"`
+	} `json:"closed_loop"`
 
 	figures map[string]float64
 	swept   bool
@@ -87,7 +90,7 @@ func Documents(r io.Reader) (documents []json.RawMessage, err error) {
 func ParseRuns(name string, document []byte) ([]Run, error) {
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(document, &fields) != nil || fields["completed"] == nil && fields["runs"] == nil {
-		return nil, errors.New("it is not a result of router replay, calibrate or plan, nor of vllm bench serve")
+		return nil, errors.New("it is not a result of router replay, calibrate, quality or plan, nor of vllm bench serve")
 	}
 	// vllm bench serve lets --metadata add any key, so only our own files are held to ours.
 	kind := string(fields["kind"])
@@ -103,6 +106,7 @@ func ParseRuns(name string, document []byte) ([]Run, error) {
 		return nil, err
 	}
 	run.Name = cmp.Or(run.Label, name)
+	slices.SortStableFunc(run.Sample, func(a, b replay.Request) int { return cmp.Compare(a.Start, b.Start) })
 	for key, value := range fields {
 		// Any string but "inf" is metadata. A latency of 0 is one that no request had.
 		n, err := strconv.ParseFloat(strings.Replace(string(value[:min(len(value), 40)]), `"inf"`, "inf", 1), 64)
@@ -117,6 +121,9 @@ func ParseRuns(name string, document []byte) ([]Run, error) {
 	}
 	if math.IsNaN(run.Figure("completed")) {
 		return nil, errors.New(`"completed" is not a number`)
+	}
+	if missing := run.Figure("num_prompts") - run.Figure("completed"); math.IsNaN(run.Figure("failed")) && missing >= 0 {
+		run.figures["failed"] = missing // older versions of vllm bench serve do not count failures
 	}
 	if !ours {
 		return []Run{run}, run.readDetails(document)
@@ -160,7 +167,7 @@ func (r *Run) readDetails(document []byte) error {
 		if lists.Outputs[i] == 0 || i < len(lists.Errors) && lists.Errors[i] != "" {
 			continue
 		}
-		q := replay.Request{PromptTokens: lists.Inputs[i], OutputTokens: lists.Outputs[i], TTFT: 1000 * lists.TTFTs[i]}
+		q := replay.Request{Conversation: i + 1, PromptTokens: lists.Inputs[i], OutputTokens: lists.Outputs[i], TTFT: 1000 * lists.TTFTs[i]}
 		q.E2EL = q.TTFT
 		for _, gap := range lists.ITLs[i] {
 			q.E2EL += 1000 * gap
@@ -193,6 +200,9 @@ func quantile(sorted []float64, q float64) float64 {
 
 // load describes how hard the run pushed.
 func (r Run) load() string {
+	if r.ClosedLoop.Agents > 0 {
+		return fmt.Sprintf("%d agents", r.ClosedLoop.Agents)
+	}
 	var parts []string
 	for _, part := range [][2]string{{"request_rate", "%.4g/s"}, {"speed", "speed %g"}, {"max_concurrency", "%g at once"}} {
 		if value := r.Figure(part[0]); value > 0 && !math.IsInf(value, 1) {
@@ -200,6 +210,11 @@ func (r Run) load() string {
 		}
 	}
 	return cmp.Or(strings.Join(parts, ", "), "unlimited")
+}
+
+// scheduled reports whether requests were sent at set times, rather than as earlier ones ended.
+func (r Run) scheduled() bool {
+	return r.Figure("speed") > 0 || r.Figure("request_rate") > 0 && !math.IsInf(r.Figure("request_rate"), 1)
 }
 
 // title tells the run from the others of its sweep.

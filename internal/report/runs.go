@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,7 +11,10 @@ import (
 
 // Summary has one row for each run, and no column that all leave empty.
 func Summary(runs []Run) Table {
-	table := Table{Rows: make([][]string, len(runs))}
+	var table Table
+	for _, r := range runs {
+		table.Add(map[bool]Tone{true: Bad}[r.Figure("failed") > 0])
+	}
 	column := func(name string, cell func(Run) string) {
 		if slices.ContainsFunc(runs, func(r Run) bool { return cell(r) != "" }) {
 			table.Columns = append(table.Columns, name)
@@ -47,6 +49,7 @@ func Summary(runs []Run) Table {
 // RunsPage shows runs side by side.
 func RunsPage(runs []Run) Page {
 	page := Page{Title: "Benchmark report", Tables: []Table{Summary(runs)}}
+	page.Verdict, page.Tone = outcome(runs)
 	for _, r := range runs {
 		if about := r.about(); !slices.Contains(page.Notes, about) {
 			page.Notes = append(page.Notes, about)
@@ -57,6 +60,29 @@ func RunsPage(runs []Run) Page {
 	}
 	page.Charts = slices.Concat(sweepCharts(runs), distributionCharts(runs), lengthCharts(runs))
 	return page
+}
+
+// outcome says in one line whether the runs can be taken at face value.
+func outcome(runs []Run) (string, Tone) {
+	var completed, failed, best float64
+	warnings := 0
+	for _, r := range runs {
+		completed, failed = completed+r.Figure("completed"), failed+known(r.Figure("failed"))
+		best, warnings = max(best, known(r.Figure("output_throughput"))), warnings+len(r.Warnings)
+	}
+	done := fmt.Sprintf("%.0f requests completed", completed)
+	if best > 0 && len(runs) == 1 {
+		done += fmt.Sprintf(", at %s output tokens/s", Number(best))
+	} else if best > 0 {
+		done += fmt.Sprintf(" in %d runs, at up to %s output tokens/s", len(runs), Number(best))
+	}
+	switch {
+	case failed > 0:
+		return fmt.Sprintf("%.0f of %.0f requests failed, and the latencies leave them out.", failed, failed+completed), Bad
+	case warnings > 0:
+		return done + ". Read the warnings first.", Unsure
+	}
+	return done + ".", Plain
 }
 
 // about says what a run, or its whole sweep, measured.
@@ -78,20 +104,21 @@ func sweepCharts(runs []Run) (charts []Chart) {
 	if !slices.ContainsFunc(runs, func(r Run) bool { return r.load() != runs[0].load() }) {
 		return nil
 	}
+	var names []string
 	groups := map[string][]Run{}
 	for _, r := range runs {
-		name := cmp.Or(r.Label, r.Model)
-		if r.swept {
-			name = r.Name
+		if groups[r.Name] == nil {
+			names = append(names, r.Name)
 		}
-		groups[name] = append(groups[name], r)
+		groups[r.Name] = append(groups[r.Name], r)
 	}
 	for _, latency := range []string{"TTFT", "TPOT"} {
 		chart := Chart{Title: "Throughput against " + latency, X: "Output tokens/s", Y: "Mean " + latency + " (ms)"}
-		for _, name := range slices.Sorted(maps.Keys(groups)) {
+		for _, name := range names {
 			series := Series{Name: name, Line: true, Dots: true}
 			slices.SortStableFunc(groups[name], byLoad)
 			for _, r := range groups[name] {
+				series.Labels = append(series.Labels, r.load())
 				series.Points = append(series.Points, Point{X: r.Figure("output_throughput"), Y: r.Figure("mean_" + strings.ToLower(latency) + "_ms")})
 			}
 			chart.Series = append(chart.Series, series)
@@ -99,6 +126,14 @@ func sweepCharts(runs []Run) (charts []Chart) {
 		charts = append(charts, chart)
 	}
 	return charts
+}
+
+// part tells a run from the others of its name.
+func (r Run) part(runs []Run) string {
+	if slices.ContainsFunc(runs, func(other Run) bool { return other.Name == r.Name && other.load() != r.load() }) {
+		return r.load()
+	}
+	return ""
 }
 
 func byLoad(a, b Run) int {
@@ -111,7 +146,7 @@ func distributionCharts(runs []Run) (charts []Chart) {
 		name := strings.ToUpper(metric)
 		chart := Chart{Title: "Distribution of " + name, X: "Percentile", Y: name + " (ms)"}
 		for _, r := range runs {
-			series := Series{Name: r.title(), Line: true, Dots: r.Quantiles[metric] == nil}
+			series := Series{Name: r.Name, Part: r.part(runs), Line: true, Dots: r.Quantiles[metric] == nil}
 			// The maximum is left out: one outlier would flatten the rest.
 			for p, value := range r.Quantiles[metric][:min(100, len(r.Quantiles[metric]))] {
 				series.Points = append(series.Points, Point{X: float64(p), Y: value})
@@ -129,13 +164,15 @@ func distributionCharts(runs []Run) (charts []Chart) {
 // lengthCharts show each pool; or each run, if there was no gateway.
 func lengthCharts(runs []Run) []Chart {
 	const mostDots = 3000
-	var names []string
-	ttft, tpot := map[string][]Point{}, map[string][]Point{}
+	type seriesName struct{ run, part string }
+	var names []seriesName
+	ttft, tpot := map[seriesName][]Point{}, map[seriesName][]Point{}
 	for _, r := range runs {
+		part := r.part(runs)
 		for i, q := range r.Sample {
-			name := r.title()
+			name := seriesName{r.Name, part}
 			if q.Pool != "" {
-				name = r.Name + ", pool " + q.Pool
+				name.part = "pool " + q.Pool
 			}
 			if i%(1+len(r.Sample)*len(runs)/mostDots) != 0 || q.TTFT == 0 { // an answer without text has no TTFT
 				continue
@@ -148,10 +185,10 @@ func lengthCharts(runs []Run) []Chart {
 			}
 		}
 	}
-	chart := func(latency string, points map[string][]Point) Chart {
+	chart := func(latency string, points map[seriesName][]Point) Chart {
 		c := Chart{Title: latency + " against prompt length", X: "Prompt tokens", Y: latency + " (ms)"}
 		for _, name := range names {
-			c.Series = append(c.Series, Series{Name: name, Points: points[name], Dots: true})
+			c.Series = append(c.Series, Series{Name: name.run, Part: name.part, Points: points[name], Dots: true})
 		}
 		return c
 	}

@@ -18,7 +18,32 @@ type Table struct {
 	Title   string
 	Columns []string
 	Rows    [][]string
+
+	tones map[int]Tone // by row
 }
+
+// Tone is the colour of a verdict in HTML. The verdict's words say the same.
+type Tone string
+
+// The tones.
+const (
+	Plain  Tone = ""
+	Good   Tone = "good"
+	Unsure Tone = "unsure"
+	Bad    Tone = "bad"
+)
+
+// Add appends a row.
+func (t *Table) Add(tone Tone, cells ...string) {
+	if t.tones == nil {
+		t.tones = map[int]Tone{}
+	}
+	t.tones[len(t.Rows)] = tone
+	t.Rows = append(t.Rows, cells)
+}
+
+// Tone returns that of a row.
+func (t Table) Tone(row int) Tone { return t.tones[row] }
 
 // Number formats a figure for a cell, with four significant digits or all that come before the point. NaN is empty.
 func Number(value float64) string {
