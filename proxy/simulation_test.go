@@ -80,7 +80,7 @@ func (s *simulation) visitorOf(text string) (v *visitor) {
 }
 
 // looksLethal reports whether two crashes struck equally long after the visitor was sent, or after it and another reader of its prefix.
-// No gateway can tell that from a lethal request, and random crashes bring it about in a few seeds of a thousand.
+// No gateway can tell that from a lethal request, and random crashes bring it about in about one seed of a hundred.
 func (s *simulation) looksLethal(v *visitor, byPrefix bool) (alike bool) {
 	s.locked(func() {
 		for _, other := range s.visitors {
@@ -182,7 +182,7 @@ func (s *simulation) judge(v *visitor, r *reply) {
 		s.Errorf("%s ended without a clear error, or with wrong text: %v", v.id, r)
 	case v.lethal, v.bound && interrupted && r.text != "", strings.Contains(r.body, "quarantined") && s.looksLethal(v, false):
 	default:
-		s.Errorf("%s failed, though it could have been served: %v", v.id, r)
+		s.Errorf("%s failed, though it could have been served: %v\n%s", v.id, r, s.admin(http.MethodGet, "/api/requests/"+v.id).body)
 	}
 }
 

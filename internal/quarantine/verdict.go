@@ -149,37 +149,42 @@ func (e *evidence) caseAgainstPrefix(a *Attempt, loss Loss) (found []Loss, depth
 
 // convicting returns the losses that count, if they are enough. A death that is part of a wider failure does not count.
 func (e *evidence) convicting(all []Loss) []Loss {
-	var others []*Death
-	for _, d := range e.deaths {
-		if !slices.ContainsFunc(all, func(l Loss) bool { return l.Death == d }) {
-			others = append(others, d)
-		}
-	}
+	own := deathsOf(all)
+	others := slices.DeleteFunc(slices.Clone(e.deaths), func(d *Death) bool { return slices.Contains(own, d) })
 	losses := slices.DeleteFunc(slices.Clone(all), func(l Loss) bool {
 		return slices.ContainsFunc(others, func(d *Death) bool { return (d.at - l.Death.at).Abs() < related })
 	})
-	n := len(losses)
-	if n < crashesAlike || losses[n-1] != all[len(all)-1] {
+	if len(losses) < crashesAlike || losses[len(losses)-1] != all[len(all)-1] {
 		return nil
 	}
-	before, last := losses[n-2], losses[n-1]
-	needed := anyDeaths
-	switch {
-	case before.Death.hung && last.Death.hung:
+	last, start := losses[len(losses)-1], len(losses)-1
+	for start > 0 && alike(losses[start-1], losses[start]) {
+		start--
+	}
+	needed := crashesAlike
+	if last.Death.hung {
 		needed = hangs
-	case alike(before, last):
-		needed = crashesAlike
 	}
-	if last.Death.rolling {
-		needed++
+	switch {
+	case len(losses)-start >= needed+byChance(slices.Concat(others, deathsOf(losses[:start])), last.Death):
+		return losses[start:]
+	case len(losses) >= anyDeaths+byChance(others, last.Death):
+		return losses
 	}
-	if n < needed+byChance(others, last.Death.at) {
-		return nil
+	return nil
+}
+
+func deathsOf(losses []Loss) (deaths []*Death) {
+	for _, l := range losses {
+		deaths = append(deaths, l.Death)
 	}
-	return losses
+	return deaths
 }
 
 func alike(a, b Loss) bool {
+	if a.Death.hung || b.Death.hung {
+		return a.Death.hung == b.Death.hung
+	}
 	if a.Stage.starting() && b.Stage.starting() && a.Errored && b.Errored {
 		return true
 	}
@@ -187,13 +192,17 @@ func alike(a, b Loss) bool {
 	return (a.Stage == Decoding) == (b.Stage == Decoding) && (max(a.After, b.After) < atOnce || (a.After-b.After).Abs() <= tolerance)
 }
 
-// byChance returns how many of a request's losses are put down to whatever has caused these other deaths.
-func byChance(others []*Death, now time.Duration) int {
+// byChance returns how many of a request's losses, up to the last, are put down to a rolling restart or to the cause of these other deaths.
+func byChance(others []*Death, last *Death) int {
 	unexplained := 0
 	for _, d := range others {
-		if !d.explained && now-d.at < chanceWindow {
+		if !d.explained && last.at-d.at < chanceWindow {
 			unexplained++
 		}
 	}
-	return min(unexplained/deathsPerChance, mostByChance)
+	n := min(unexplained/deathsPerChance, mostByChance)
+	if last.rolling {
+		n++
+	}
+	return n
 }
