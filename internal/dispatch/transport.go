@@ -85,12 +85,17 @@ func (t *transport) AppendRequestLine(head []byte, method, route string) []byte 
 // Probe asks the replica for its health now. The Dispatcher knows the result by the time that it returns.
 func (t *transport) Probe() (alive bool) { return t.link.Load().watcher.ProbeNow(context.Background()) }
 
-// ProbeWithin is Probe, but gives up waiting after limit.
-func (t *transport) ProbeWithin(limit time.Duration) {
+// ProbeAfterRefusal waits briefly to learn whether a replica that could not be connected to is dead.
+// A server that is going down closes its port first, so it may pass one more probe on an open connection.
+func (t *transport) ProbeAfterRefusal() {
+	const pause, limit = 100 * time.Millisecond, 500 * time.Millisecond
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		t.Probe()
+		if t.Probe() {
+			time.Sleep(pause)
+			t.Probe()
+		}
 	}()
 	select {
 	case <-done:

@@ -15,10 +15,8 @@ import (
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
-const (
-	busyPause        = 250 * time.Millisecond // passes before a stream that has begun asks a replica at its queue cap again
-	unreachableProbe = 500 * time.Millisecond // is the longest wait to learn whether a replica that refused a connection is dead
-)
+// busyPause is the wait before a stream that has begun asks a replica at its queue cap again.
+const busyPause = 250 * time.Millisecond
 
 // failover makes the attempts at one job, and does what decide says after each.
 type failover struct {
@@ -214,7 +212,7 @@ func (f *failover) learnFrom(r *result) {
 		lease.Replica.RefreshModels()
 	case why == unreachable:
 		lease.Blame(r.failure.err)
-		lease.Replica.ProbeWithin(unreachableProbe)
+		lease.Replica.ProbeAfterRefusal()
 	case why.isFault():
 		f.settleRetry(false)
 		f.relay.Logger.Warn("attempt failed", "request", f.job.id, "replica", lease.Replica.ID, "reason", why, "error", r.failure.Error())
