@@ -22,6 +22,9 @@ var (
 	ErrNoMemory     = errors.New("no memory is left for bodies")
 )
 
+// trustedLength is the largest body that may get all its memory before it has arrived, which saves copying it.
+const trustedLength = 1 << 20
+
 // Exchange is one request and the means to answer it. It is valid until the handler returns.
 type Exchange struct {
 	// Header may be read until ReadBody is called.
@@ -119,7 +122,8 @@ func (x *Exchange) SetPatience(d time.Duration) { x.client.stallTimeout = d }
 func (x *Exchange) OnLeave(f func()) { x.client.watch(f) }
 
 // ReadBody reads a body of at most limit bytes.
-// The buffer grows with what has arrived, so that merely announcing a large body takes little from others.
+// Unless the body is small and memory is plentiful, the buffer grows with what has arrived,
+// so that merely announcing a large body takes little from others.
 func (x *Exchange) ReadBody(body *buffers.Buffer, limit int) error {
 	defer x.endReading()
 	if x.length > limit {
@@ -133,9 +137,12 @@ func (x *Exchange) ReadBody(body *buffers.Buffer, limit int) error {
 	if x.length < 0 {
 		return x.readChunked(body, limit)
 	}
+	if x.length <= trustedLength {
+		body.ReserveSpare(x.length)
+	}
 	for total := x.length; x.length > 0; {
 		have := len(body.Bytes)
-		size := min(total, max(8*have, 4*buffers.ScratchSize))
+		size := min(total, max(8*have, 4*buffers.ScratchSize, cap(body.Bytes)))
 		if !body.Reserve(size) {
 			return ErrNoMemory
 		}

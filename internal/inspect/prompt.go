@@ -138,13 +138,14 @@ func (p *promptReader) finish(r *Request) Prompt {
 	if list := r.Value(images); list != nil && r.Format == Pooling {
 		p.addImages(list)
 	}
-	p.Blocks = make([]routing.Block, 0, len(p.pieces))
+	blocks, size := make([]routing.Block, 0, len(p.pieces)), 0
 	for _, part := range [][]piece{p.pieces[body:], p.pieces[:body]} {
 		for _, piece := range part {
-			chain, p.Bytes = mix(chain, piece.hash), p.Bytes+piece.size
-			p.Blocks = append(p.Blocks, routing.Block{Hash: chain, End: int32(p.Bytes)})
+			chain, size = mix(chain, piece.hash), size+piece.size
+			blocks = append(blocks, routing.Block{Hash: chain, End: int32(size)})
 		}
 	}
+	p.Blocks, p.Bytes = blocks, size
 	if len(p.Blocks) > 0 {
 		p.Conversation = p.Blocks[min(len(p.pieces)-body+max(p.opening, 1), len(p.Blocks))-1].Hash
 	}
