@@ -48,6 +48,18 @@ tenants:
 	})
 }
 
+func TestAWildcardLeavesAnEmptyPoolItsModel(t *testing.T) {
+	const settings = `
+pools: [{name: a, backends: ["http://r0:8000"]}, {name: b, models: [big], backends: ["http://r1:8000"]}]
+aliases: {"*": llama}
+timeouts: {first_token: 1s}
+`
+	run(t, settings, equal(1, vllm.Config{}), func(g *rig) {
+		g.must(chat("hello", 2).with("model", "any"))
+		same(g, "another model answered", g.do(chat("hello", 2).with("model", "big")).ok(), false)
+	})
+}
+
 // messagesFleet answers every Messages request at once, and reports no usage.
 func messagesFleet(n int) replicas {
 	return equal(n, vllm.Config{Routes: routes{messagesPath: vllm.Fixed(200, `{"type":"message","content":[],"stop_reason":"end_turn"}`)}})

@@ -11,17 +11,18 @@ import (
 
 const (
 	period             = 100 * time.Millisecond
-	busyShare          = 0.8 // above this share of the threads' time, their number doubles
-	lowShare           = 0.6 // below this share of what half as many threads could do, their number halves
-	busyPeriodsToGrow  = 2   // periods in a row
-	lowPeriodsToShrink = 30
+	busyShare          = 0.92 // above this share of the threads' time, their number doubles
+	lowShare           = 0.85 // below this share of what half as many threads could do, their number halves
+	busyPeriodsToGrow  = 4    // periods in a row
+	lowPeriodsToShrink = 8
 )
 
 // ScaleThreads keeps GOMAXPROCS as low as the load allows until ctx ends, up to the runtime's own default,
 // which follows the container's CPU limit. It does nothing if the GOMAXPROCS variable is set.
 //
 // While a processor is idle, the scheduler wakes a second thread for nearly every event, only to find no work for it.
-// At light load that costs a gateway a third of its CPU time.
+// At light load that costs a gateway a third of its CPU time. Near a full core it delays events several times as long
+// as one thread does, if other programs need the other cores. So threads are added only when those at work cannot keep up.
 func ScaleThreads(ctx context.Context) {
 	if os.Getenv("GOMAXPROCS") != "" {
 		return
@@ -57,7 +58,7 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// scaler grows quickly and shrinks slowly.
+// scaler lets a short burst pass, and gives threads back soon after a long one.
 type scaler struct {
 	threads, busyPeriods, lowPeriods int
 }
