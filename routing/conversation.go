@@ -16,7 +16,7 @@ const (
 	// for slower conversations, while others wait for it.
 	longestSeat = 24
 	// seatPauses is the length of a seat, in root mean squares of the pauses. It trades the same.
-	seatPauses = 2
+	seatPauses = 5
 
 	// The conversations that a model remembers. More name the cause of a miss after a longer silence, and take memory.
 	rememberedAtLeast, rememberedPerReplica = 4096, 256
@@ -29,7 +29,6 @@ type conversation struct {
 	account account
 	replica *replica // of its latest turn
 	prompt  float64  // tokens of that turn
-	marked  float64  // of those, the tokens up to the mark
 
 	followUp bool    // its latest turn was not its first
 	weight   float64 // of its next pause in what is learned
@@ -48,7 +47,6 @@ type session struct {
 type earlier struct {
 	replica *replica // nil for a first turn
 	tokens  float64  // that the request repeats of it
-	marked  float64  // and the least that it certainly repeats
 	hasSeat bool     // its session's seat on that replica passes to this new prompt
 }
 
@@ -112,7 +110,7 @@ func (c *conversations) recognise(now time.Duration, t *Ticket, o *Options) {
 	c.lapse(now - c.seatTime(o))
 	v := c.byPrefix(t)
 	if v != nil {
-		t.before = earlier{replica: v.replica, tokens: min(v.prompt, t.prompt), marked: v.marked}
+		t.before = earlier{replica: v.replica, tokens: min(v.prompt, t.prompt)}
 	} else if v = c.bySession[t.session()]; v != nil && v.seated && t.prompt > t.model.shortTokens {
 		t.before = earlier{replica: v.replica, hasSeat: true}
 	} else {
@@ -165,7 +163,7 @@ func (c *conversations) pause(now time.Duration, t *Ticket, computed bool, o *Op
 			v = new(conversation)
 		}
 		*v = conversation{
-			mark: blocks[at-1].Hash, session: t.session(), account: t.account, replica: t.replica, prompt: t.prompt, marked: t.tokensIn(at),
+			mark: blocks[at-1].Hash, session: t.session(), account: t.account, replica: t.replica, prompt: t.prompt,
 			followUp: t.followUp, weight: t.prompt / (t.prompt + t.model.shortTokens), seated: true,
 		}
 		record, assumed := c.returns(v.followUp)

@@ -56,8 +56,8 @@ func (r *Router) rankByCost(now time.Duration, t *Ticket, offers []offer) []*off
 	}
 	r.preferByLength(t, offers)
 	r.preferHome(t, offers, warmest)
-	if t.owed {
-		offers = narrow(offers, (*offer).open) // it has waited enough for the best
+	if t.owed && t.home == nil {
+		offers = narrow(offers, (*offer).open) // it has waited enough for the best, and has no cache to lose
 	}
 	ranked := r.cheapest(offers)
 	if !slices.ContainsFunc(ranked, (*offer).open) || !known {

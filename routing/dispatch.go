@@ -59,7 +59,7 @@ func (r *Router) refuseStranded(now time.Duration) {
 func (r *Router) pass(now time.Duration) []*Ticket {
 	q := &r.queue
 	for _, p := range r.replicas {
-		if !p.nextInLine.waitsForSeat() || now >= q.nextHeldPass {
+		if !p.nextInLine.isHeld() || now >= q.nextHeldPass { // A held ticket claims its opening again only in its own pass.
 			p.nextInLine = nil
 		}
 	}
@@ -71,7 +71,9 @@ func (r *Router) pass(now time.Duration) []*Ticket {
 	}
 	q.lanes = q.lanes[:0]
 	placed = r.serve(now, &q.timely, placed)
-	return r.serve(now, &q.deferred, placed)
+	placed = r.serve(now, &q.deferred, placed)
+	r.countQueuedWarm()
+	return placed
 }
 
 // noteSaturation decides whether m is saturated, and whether its deferred tickets may start in this pass.
@@ -136,7 +138,7 @@ func (r *Router) leaves(now time.Duration, t *Ticket) bool {
 	}
 	if held && !t.held {
 		r.queue.unlist(t)
-		t.held, t.owed, t.triedAt = true, false, now
+		t.held, t.owed, t.home, t.triedAt = true, false, nil, now
 		r.queue.insert(t)
 	}
 	return false

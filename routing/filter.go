@@ -160,6 +160,7 @@ func (r *Router) roomier(t *Ticket, maxLen int) bool {
 
 // matchPrefixes works out how much of t's prompt each replica would have to compute.
 func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
+	t.mostCached = 0
 	key, fitted := r.random.Uint64(), true
 	for i := range offers {
 		fitted = fitted && offers[i].replica.pool.trusted
@@ -173,6 +174,7 @@ func (r *Router) matchPrefixes(t *Ticket, offers []offer) {
 		p.curve = p.expectedCurve(t.model, fitted)
 		o.tie = rendezvous(key, p)
 		o.findCached(t)
+		t.mostCached = max(t.mostCached, o.match.tokens)
 		prompt := t.prompt
 		if o.maxLen > 0 {
 			prompt = min(prompt, float64(o.maxLen)*t.sequences) // any more is refused at once

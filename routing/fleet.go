@@ -56,7 +56,7 @@ type replica struct {
 	cache cacheIndex
 
 	state         State
-	healthySince  time.Duration
+	stateSince    time.Duration
 	warmAt        time.Duration
 	seed          uint64 // for rendezvous hashing
 	lastPlacement uint64
@@ -70,10 +70,10 @@ type replica struct {
 }
 
 // Upsert adds a replica, which starts Down, or updates its description.
-func (r *Router) Upsert(_ time.Duration, d Replica) {
+func (r *Router) Upsert(now time.Duration, d Replica) {
 	p := r.byID[d.ID]
 	if p == nil {
-		p = &replica{state: Down, seed: xxh3.HashString(d.ID), ledger: newLedger(), cache: newCacheIndex(), scraped: scraped{density: 1}}
+		p = &replica{state: Down, stateSince: now, seed: xxh3.HashString(d.ID), ledger: newLedger(), cache: newCacheIndex(), scraped: scraped{density: 1}}
 		r.byID[d.ID], r.replicas = p, append(r.replicas, p)
 	} else if p.Pool == d.Pool && p.Precision == d.Precision && p.KVTokens == d.KVTokens &&
 		p.NoPrefixCache == d.NoPrefixCache && p.HostCache == d.HostCache && p.HostKVTokens == d.HostKVTokens && slices.Equal(p.Models, d.Models) {
@@ -104,14 +104,14 @@ func (r *Router) SetState(now time.Duration, id string, state State) {
 		return
 	}
 	if state == Healthy {
-		p.healthySince, p.warmAt = now, now
+		p.warmAt = now
 		if slices.ContainsFunc(r.replicas, func(other *replica) bool {
-			return other.state == Healthy && now-other.healthySince > startTogether
+			return other.state == Healthy && now-other.stateSince > startTogether
 		}) {
 			p.warmAt += warmUp
 		}
 	}
-	p.state, r.queue.recheck = state, true
+	p.state, p.stateSince, r.queue.recheck = state, now, true
 }
 
 // Restarted forgets what a replica had cached, and how it compared with its pool.

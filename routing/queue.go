@@ -65,11 +65,8 @@ type standing struct {
 	turn     float64
 	lane     uint64 // the same for tickets with the same eligible replicas
 	deferred bool
-	owed     bool // it goes next
-
-	held               bool
-	needs              float64 // the least room that would have admitted it, in tokens
-	triedAt, heldUntil time.Duration
+	owed     bool     // it goes next
+	home     *replica // where most of its prompt is cached, if that is where it waits
 }
 
 // lane counts the tickets with one set of eligible replicas that could not start in this pass.

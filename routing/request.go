@@ -64,6 +64,9 @@ type Placement struct {
 	CachedBlocks               int // how many of the request's Blocks the replica is thought to hold
 	PredictedTTFT              time.Duration
 
+	Miss Miss          // as the router expects; see MissGiven
+	Held time.Duration // how long it waited for room in a cache
+
 	Candidates []Candidate // the cheapest few, the chosen one first
 	ByCost     Alternative // zero unless Options.CompareWithCost applies
 }
@@ -110,8 +113,10 @@ type Ticket struct {
 
 	conversation *conversation // nil for a first turn
 	followUp     bool
+	mostCached   float64 // tokens, on any replica that could serve it
 	before       earlier
 
+	admission
 	standing // in the queue
 	entry    // in a replica's ledger
 	indexed  // in its cache index

@@ -112,6 +112,8 @@ func (r *Router) try(now time.Duration, t *Ticket) (held bool, err error) {
 	}
 	if ranked := r.rankByCost(now, t, offers); chooseOpen(t, ranked) {
 		r.place(now, t, ranked)
+	} else {
+		t.waitFor(ranked[0])
 	}
 	return false, nil
 }
@@ -121,6 +123,7 @@ func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
 	chosen := ranked[0]
 	t.placement = chosen.placement(now, t)
 	t.placement.Roomier, t.placement.Spilled = r.roomier(t, chosen.maxLen), r.spills(t, chosen.replica)
+	t.placement.Miss, t.placement.Held = chosen.miss(t), t.heldFor
 	t.placement.Candidates = make([]Candidate, len(ranked))
 	for i, o := range ranked {
 		o.Replica, o.CachedTokens = o.replica.ID, int(o.cached)

@@ -73,6 +73,15 @@ func chooseOpen(t *Ticket, ranked []*offer) bool {
 	return false
 }
 
+// waitFor notes the offer that t waits for. If its conversation is cached there, it can start nowhere else, so it gets a
+// lane of that replica's and does not keep the turns of other replicas from being tried.
+func (t *Ticket) waitFor(o *offer) {
+	t.home = nil
+	if o.match.tokens >= warmShare*t.prompt && o.match.tokens-o.match.popular > t.model.shortTokens {
+		t.home, t.lane = o.replica, t.lane+o.replica.seed
+	}
+}
+
 // keepFor keeps the replica's next opening from the tickets that t outranks.
 func (p *replica) keepFor(t *Ticket) {
 	if p.nextInLine == nil || p.nextInLine.phase != queued || t.outranks(p.nextInLine) {
