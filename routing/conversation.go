@@ -109,19 +109,27 @@ func (c *conversations) returnShare(followUp bool) float64 {
 func (c *conversations) recognise(now time.Duration, t *Ticket, o *Options) {
 	c.lapse(now - c.seatTime(o))
 	v := c.byPrefix(t)
-	if v != nil {
-		t.before = earlier{replica: v.replica, tokens: min(v.prompt, t.prompt)}
-	} else if v = c.bySession[t.session()]; v != nil && v.seated && t.prompt > t.model.shortTokens {
-		t.before = earlier{replica: v.replica, hasSeat: true}
-	} else {
+	if v == nil {
+		c.inheritSeat(t)
 		return
 	}
+	t.before = earlier{replica: v.replica, tokens: min(v.prompt, t.prompt)}
 	if pause := now - v.idleAt; v.weight > 0 && pause < longestSeat*o.TTFT {
 		c.squaredPause.add(seconds(pause)*seconds(pause), v.weight, shareMemory)
 	}
 	c.endSeat(v, 1)
 	c.forget(v)
 	v.weight, t.conversation, t.followUp = 0, v, true
+}
+
+// inheritSeat gives t the seat of its session's latest turn, if it fits there. So a conversation goes on at once after
+// its client has summarised it or started a sub-agent. The earlier prompt stays known, since it may be continued too.
+func (c *conversations) inheritSeat(t *Ticket) {
+	short := t.model.shortTokens
+	if v := c.bySession[t.session()]; v != nil && v.seated && t.prompt > short && t.prompt <= v.prompt+short {
+		t.before, t.followUp = earlier{replica: v.replica, hasSeat: true}, true
+		c.endSeat(v, 1)
+	}
 }
 
 func (t *Ticket) session() session { return session{t.request.Tenant, t.request.Session} }
@@ -203,7 +211,7 @@ func (c *conversations) remember(now time.Duration, v *conversation) {
 		c.firstSeat = v
 	}
 	c.byMark[v.mark] = v
-	if v.session.id != 0 {
+	if v.session.id != 0 && v.seated {
 		c.bySession[v.session] = v
 	}
 	c.count++

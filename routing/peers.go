@@ -47,7 +47,7 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 func (r *Router) Recall(id string, q Request) {
 	if t, p := r.newTicket(q), r.byID[id]; t != nil && p != nil && !p.NoPrefixCache {
 		p.pinPrompt(t)
-		p.noteAnswer(0, t, t.output, true)
+		p.noteAnswer(p.cache.gpu.idle.prev.usedAt, t, t.output, true) // It is no newer than the newest that the index has.
 	}
 }
 

@@ -43,6 +43,7 @@ func (c *chaos) step() {
 	case n < 98:
 		p := replicaOf(id, pick(c, BF16, FP8, ""))
 		p.KVTokens, p.NoPrefixCache = pick(c, 0, 20_000, 400_000), c.random.IntN(8) == 0
+		p.HostCache, p.HostKVTokens = pick(c, false, true), pick(c, 0, 0, 60_000)
 		p.Models = pick(c, p.Models, []Model{{Name: "m", MaxLen: 8192}}, []Model{{Name: "m", MaxLen: 0}}, nil)
 		c.Upsert(c.now, p)
 	case n < 99:
@@ -71,6 +72,7 @@ func (c *chaos) arrive() {
 	q.Model, q.Pin, q.Tenant = pick(c, "m", "m", "lora", ""), pick(c, "", "", "", BF16, FP8), pick(c, "a", "b")
 	q.Stream, q.Batch, q.Retry = c.random.IntN(4) > 0, c.random.IntN(5) == 0, c.random.IntN(20) == 0
 	q.MaxTokens, q.Sequences, q.Media, q.Arrival = pick(c, 0, 1, 500, math.MaxInt), pick(c, 0, 0, 0, 3), pick(c, 0, 0, 0, 1), c.now
+	q.Session = pick[uint64](c, 0, 0, 1, 2)
 	if t, err := c.Submit(c.now, q); err == nil {
 		c.open = append(c.open, t)
 		if t.phase != queued {
@@ -130,6 +132,9 @@ func (c *chaos) check() {
 		}
 		c.checkTree(p.cache.gpu)
 		c.checkTree(p.prompts)
+		if p.cache.host != nil {
+			c.checkTree(p.cache.host.prefixTree)
+		}
 	}
 }
 
@@ -180,7 +185,11 @@ func playChaos(t *testing.T, seed uint64) []string {
 		}
 	}
 	c.check()
+	c.now += time.Hour
 	for i, s := range c.Status(c.now) {
+		if seated := c.replicas[i].pool.model.conversations.seated; len(seated) > 0 || s.Seated > 0 || s.WorkingSet != 0 {
+			t.Fatalf("seats are left: %v, %+v", seated, s)
+		}
 		if p := c.replicas[i]; s.InFlight != 0 || p.prefilling != 0 || int(p.pending.tokens) != 0 || int(p.resident()) != 0 || len(c.queue.tenants) != 0 {
 			t.Fatalf("at rest: %+v", s)
 		}

@@ -75,6 +75,7 @@ It takes its data as replay does, and plans each model in the data apart. The ex
 	flags.StringSliceVar(&f.policies, "policy", nil, "any of "+strings.Join(routing.Policies(), ", ")+" (default: all; with --size, cost)")
 	flags.IntVar(&s.Routing.FP8MinTokens, "fp8-min-tokens", 0, "prompts from this length on prefer FP8 (default: as measured)")
 	flags.BoolVar(&s.Routing.NoSpill, "no-spill", false, "keep to the length preference whatever the load")
+	flags.DurationVar(&s.Routing.MaxWait, "max-wait", 0, "the longest that a conversation waits for room in a cache; 0 for none (default: 24 times --ttft)")
 	flags.DurationVar(&s.Routing.TTFT, "ttft", defaultTTFT, "objective for the time to the first token")
 	flags.DurationVar(&s.Routing.TPOT, "tpot", defaultTPOT, "objective for the time per output token")
 	flags.Float64Var(&s.Attainment, "attainment", 0.9, "share of requests that must meet both objectives")
@@ -106,6 +107,7 @@ func (f *planFlags) resolve(choice dataChoice) error {
 			return fmt.Errorf("--agents takes numbers from 1 to %d or, without --size, the word max", agents.MaxAgents)
 		}
 	}
+	f.scenario.Routing.NoAdmission = f.Changed("max-wait") && f.scenario.Routing.MaxWait == 0
 	f.scenario.Routing.Seed = f.selection.Seed
 	return cmp.Or(f.check(choice), f.profiles.resolve(f.Changed("profile")))
 }
@@ -118,6 +120,10 @@ func (f *planFlags) check(choice dataChoice) error {
 	switch {
 	case given("request-rate") && !positive(f.rate):
 		return errors.New("--request-rate must be a number above 0")
+	case s.Routing.MaxWait < 0:
+		return errors.New("--max-wait must not be negative")
+	case given("max-wait") && len(f.policies) > 0 && !slices.Contains(f.policies, routing.Policies()[0]):
+		return errors.New("--max-wait applies only to the policy cost")
 	case given("gpu-price") && (!positive(f.price) || !f.size):
 		return errors.New("--gpu-price must be a number above 0, and needs --size")
 	case given("agents") && len(f.agents) == 0:

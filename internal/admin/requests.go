@@ -51,7 +51,7 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 		ID: r.ID, Time: a.Clock.Time(r.Arrival), Outcome: r.Outcome, Reason: r.Reason, Met: r.Met, Tenant: r.Tenant,
 		Number: r.Number, Missed: r.Missed(), Overran: r.Overran, SLO: objectivesView(r.SLO), Error: r.Error, Key: r.Key, MeantFor: r.MeantFor,
 		Model: r.Model, Pool: p.Pool, Precision: p.Precision, Replica: p.Replica, Policy: r.Policy, Spilled: p.Spilled,
-		Duration: status.Millis(r.Duration), Queued: status.Millis(r.Queued),
+		Duration: status.Millis(r.Duration), Queued: status.Millis(r.Queued), Held: status.Millis(p.Held), CacheMiss: r.CacheMiss(),
 		TTFT: millisIf(r.TTFT, r.Events > 0), PredictedTTFT: millisIf(p.PredictedTTFT, len(r.Attempts) > 0), Answer: millisIf(r.Answer, r.Answer > 0),
 		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestITL, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
 		PromptTokens: r.PromptTokens, PredictedPrompt: p.PromptTokens, OutputTokens: r.OutputTokens, Exact: r.Exact,

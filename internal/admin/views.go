@@ -17,6 +17,12 @@ func (a *Admin) statusView() status.Status {
 		Objectives: objectivesView(slo), Canaries: a.canaryViews(), Usage: a.usageView(), ReloadError: a.Reloads.lastError(),
 		Replicas: a.replicaViews(), Cluster: a.clusterView(), ReloadFailed: a.Metrics.ReloadFailed(), ShuttingDown: a.ShuttingDown(),
 	}
+	v.Conversations.Waiting = v.Routing.Held
+	for _, r := range v.Replicas {
+		if r.State == routing.Healthy {
+			v.Conversations.Add(r.Conversations)
+		}
+	}
 	v.Pools = a.poolViews(v.Replicas)
 	for i, p := range v.Pools {
 		v.Pools[i].LastMinute = byPool[p.Name]
@@ -49,12 +55,15 @@ func replicaView(p *dispatch.ReplicaState) status.Replica {
 	if len(report.Models) > 0 {
 		v.MaxModelLen = report.Models[0].MaxModelLen
 	}
-	var inFlight int
+	var inFlight, hostTokens int
 	var backlog, slowdown float64
 	for _, engine := range p.Engines {
 		inFlight, v.ShadowTokens = inFlight+engine.InFlight, v.ShadowTokens+engine.ShadowTokens
 		backlog, slowdown = max(backlog, status.Millis(engine.Backlog)), max(slowdown, engine.Slowdown)
+		hostTokens += engine.HostTokens
+		v.Conversations.Add(status.Seats{Seated: engine.Seated, WorkingSet: engine.WorkingSet, Capacity: status.Known(engine.SeatCapacity, engine.SeatCapacity > 0)})
 	}
+	v.HostTokens = status.Known(hostTokens, hostTokens > 0)
 	if v.CacheIndex = cacheIndexView(p); p.Cache.Followed {
 		v.ShadowTokens = p.Cache.GPUTokens
 	}
@@ -68,7 +77,7 @@ func replicaView(p *dispatch.ReplicaState) status.Replica {
 func (a *Admin) routingView() status.Routing {
 	f, queued := a.Dispatcher.Forecast()
 	v := status.Routing{
-		Policy: a.Config().Routing.Policy, Queued: queued, FP8MinTokens: status.Known(f.FP8MinTokens, !f.FP8Overflow),
+		Policy: a.Config().Routing.Policy, Queued: queued, Held: f.Held, FP8MinTokens: status.Known(f.FP8MinTokens, !f.FP8Overflow),
 		FP8Overflow: f.FP8Overflow, Trusted: f.Trusted, TTFTError: status.Known(f.TTFTError, f.TTFTError > 0), Pools: []status.Fit{},
 	}
 	for _, p := range f.Pools {
@@ -119,7 +128,7 @@ func (a *Admin) quarantineViews(entries []quarantine.Entry) []status.Entry {
 // Snapshot returns the values of the metrics' gauges.
 func (a *Admin) Snapshot() metrics.Snapshot {
 	r, replicas := a.routingView(), a.replicaViews()
-	s := metrics.Snapshot{Queued: r.Queued, PredictionError: r.TTFTError, Contained: len(a.Guard.Entries())}
+	s := metrics.Snapshot{Queued: r.Queued, Held: r.Held, PredictionError: r.TTFTError, Contained: len(a.Guard.Entries())}
 	if r.FP8MinTokens != nil {
 		s.FP8MinTokens = *r.FP8MinTokens
 	}
@@ -133,6 +142,7 @@ func (a *Admin) Snapshot() metrics.Snapshot {
 		s.Replicas = append(s.Replicas, metrics.Replica{
 			ID: v.ID, Pool: v.Pool, State: string(v.State), InFlight: v.InFlight, KVUsage: v.KVUsage, Waiting: v.Waiting,
 			CacheSource: v.CacheIndex.Source, CacheError: v.CacheIndex.Error,
+			Seated: v.Conversations.Seated, WorkingSet: v.Conversations.WorkingSet, SeatCapacity: v.Conversations.Capacity,
 		})
 	}
 	for _, source := range a.Roster.Sources() {

@@ -1,4 +1,4 @@
-// Package demo sends the same traffic through two gateways, each before a fresh simulated fleet, and compares them.
+// Package demo shows the gateway on simulated fleets: beside round-robin, and with more agents than the caches hold.
 package demo
 
 import (
@@ -58,7 +58,7 @@ type Stack struct {
 	serving sync.WaitGroup
 }
 
-// Start serves on the two addresses, or on free loopback ports where they are taken.
+// Start serves on the two addresses. For an empty one it takes the default, or a free port if that is taken.
 func Start(policy, address, adminAddress string, logger *slog.Logger) (*Stack, error) {
 	fleet, err := replica.StartFleet("127.0.0.1", 0, ReplicasPerPool, ReplicasPerPool, replica.Options{})
 	if err != nil {
@@ -73,11 +73,11 @@ func Start(policy, address, adminAddress string, logger *slog.Logger) (*Stack, e
 }
 
 func (s *Stack) serve(address, adminAddress string, logger *slog.Logger) error {
-	clients, err := listen(address)
+	clients, err := listen(address, config.Default().Listen)
 	if err != nil {
 		return err
 	}
-	admin, err := listen(adminAddress)
+	admin, err := listen(adminAddress, config.Default().Admin.Listen)
 	if err != nil {
 		return errors.Join(err, clients.Close())
 	}
@@ -98,8 +98,11 @@ func (s *Stack) serve(address, adminAddress string, logger *slog.Logger) error {
 // AnyPort is an address for Start that takes a free port.
 const AnyPort = "127.0.0.1:0"
 
-func listen(address string) (net.Listener, error) {
-	if listener, err := net.Listen("tcp", address); err == nil {
+func listen(address, usual string) (net.Listener, error) {
+	if address != "" {
+		return net.Listen("tcp", address)
+	}
+	if listener, err := net.Listen("tcp", usual); err == nil {
 		return listener, nil
 	}
 	return net.Listen("tcp", AnyPort)

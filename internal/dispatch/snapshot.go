@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"time"
+
 	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -49,6 +51,13 @@ func (d *Dispatcher) Forecast() (f routing.Forecast, queued int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.router.Forecast(), len(d.waiting) + len(d.replicas.waits.waiting)
+}
+
+// RetryAfter estimates how long a refused request should stay away, as routing.Router.RetryAfter does.
+func (d *Dispatcher) RetryAfter(model string, places int) time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.router.RetryAfter(d.clock.Now(), model, places)
 }
 
 // Models merges the replicas' lists, keeping each model's largest context limit.

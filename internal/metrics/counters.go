@@ -6,10 +6,13 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 var outcomes = [...]timing.Outcome{timing.OK, timing.ClientError, timing.Cancelled, timing.Rejected, timing.Failed}
+
+var missCauses = routing.Misses()
 
 func outcomeIndex(outcome timing.Outcome) int { return slices.Index(outcomes[:], outcome) }
 
@@ -18,6 +21,7 @@ func outcomeAt(i int) attribute.KeyValue { return attribute.String("outcome", st
 // counters are one series' totals. They are observed together, so each starts at zero and rate() sees its first event.
 type counters struct {
 	ended                                     [len(outcomes)]int64
+	misses                                    [len(missCauses)]int64
 	met, abandoned, spills, predicted, cached int64
 }
 
@@ -32,6 +36,9 @@ func (c *counters) count(r *Request) {
 	if r.Spilled {
 		c.spills++
 	}
+	if i := slices.Index(missCauses[:], r.CacheMiss); i >= 0 {
+		c.misses[i]++
+	}
 	if r.CachedKnown {
 		c.predicted += int64(r.PredictedCached)
 		c.cached += int64(max(0, r.CachedTokens))
@@ -44,6 +51,7 @@ func (m *Metrics) observeSeries(b *builder) {
 		met       = b.total("router.objectives.met", "Requests that succeeded within their objectives.")
 		abandoned = b.total("router.objectives.abandoned", "Requests whose client left after waiting longer than their objectives allow.")
 		spills    = b.total("router.spills", "Requests placed outside the precision that their length prefers.")
+		misses    = b.total("router.cache.misses", "Requests that found less than half of their prompt in a cache.")
 		predicted = b.total("router.cache.predicted_tokens", "Prompt tokens expected to be cached, where the replica reported the actual number.")
 		cached    = b.total("router.cache.actual_tokens", "Prompt tokens that replicas reported as cached.")
 	)
@@ -63,6 +71,9 @@ func (m *Metrics) observeSeries(b *builder) {
 				o.ObserveInt64(predicted, c.predicted, labels)
 				o.ObserveInt64(abandoned, c.abandoned, labels)
 				o.ObserveInt64(spills, c.spills, labels)
+				for i, n := range c.misses {
+					o.ObserveInt64(misses, n, labels, metric.WithAttributes(attribute.String("cause", string(missCauses[i]))))
+				}
 			}
 		}
 	})

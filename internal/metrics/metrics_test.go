@@ -54,7 +54,7 @@ func TestDocsListEveryMetric(t *testing.T) {
 	m := start(t, &metrics.Snapshot{
 		FP8MinTokens: 7000, PredictionError: new(0.1), Cluster: &metrics.Cluster{}, Usage: &metrics.Usage{}, Pools: []metrics.Pool{{Name: "fp8"}},
 		Sources:  []metrics.Source{{Pool: "fp8", OK: true}},
-		Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), CacheSource: "events", CacheError: new(0.5), Waiting: new(0.0)}},
+		Replicas: []metrics.Replica{{ID: "r", KVUsage: new(0.5), CacheSource: "events", SeatCapacity: new(1000), CacheError: new(0.5), Waiting: new(0.0)}},
 	})
 	var gaps metrics.Gaps
 	gaps.Add(time.Millisecond)

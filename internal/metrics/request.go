@@ -6,6 +6,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -18,6 +19,7 @@ type Request struct {
 	Met             bool // it succeeded within the objectives
 	Missed          bool // it failed, was rejected, or kept its client waiting too long
 	Spilled         bool
+	CacheMiss       routing.Miss
 	Gaps            *Gaps             // those not yet handed over; may be nil
 	Span            trace.SpanContext // if sampled, it becomes the exemplar
 }

@@ -11,6 +11,7 @@ type Snapshot struct {
 	Pools           []Pool
 	Sources         []Source
 	Queued          int
+	Held            int      // of those, the conversations that wait for room in a cache
 	FP8MinTokens    int      // the length from which FP8 is preferred, in tokens; 0 if there is none
 	PredictionError *float64 // the cost model's recent relative error
 	Contained       int      // entries in quarantine
@@ -42,6 +43,9 @@ type Replica struct {
 
 	CacheSource string
 	CacheError  *float64
+
+	Seated, WorkingSet int
+	SeatCapacity       *int
 }
 
 // Pool is one pool's part of a Snapshot. It may have no replica.
@@ -65,10 +69,14 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 		waiting    = b.gauge("router.replica.waiting", "Requests that a replica reports as waiting.")
 		source     = b.gauge("router.replica.cache_source", "1 for the source of what the router knows of a replica's cache.")
 		cacheError = b.gauge("router.replica.cache_error", "How far expected cache hits were from reported ones, as a share of the prompt.")
+		seated     = b.gauge("router.replica.conversations", "Conversations that run on a replica, or are cached there and expected back.")
+		workingSet = b.gauge("router.replica.working_set_tokens", "The cache that a replica's conversations need.")
+		capacity   = b.gauge("router.replica.seat_capacity_tokens", "The working set up to which a replica admits conversations.")
 		healthy    = b.gauge("router.pool.healthy_replicas", "A pool's replicas that take requests.")
 		demand     = b.gauge("router.pool.demand", "Requests on a pool or waiting for it.")
 		sourceOK   = b.gauge("router.discovery.ok", "0 while a pool's source of replicas fails, else 1.")
 		queued     = b.gauge("router.queue.length", "Requests waiting in the router.")
+		held       = b.gauge("router.queue.conversations", "Queued requests that wait for room in a cache.")
 		fp8From    = b.gauge("router.fp8_min_tokens", "The length from which requests prefer FP8.")
 		ttftError  = b.gauge("router.ttft_prediction_error", "The cost model's recent relative error.")
 		contained  = b.gauge("router.quarantine.entries", "Requests and prefixes contained for killing replicas.")
@@ -95,6 +103,11 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(inFlight, float64(r.InFlight), labels)
 			ifKnown(kvUsage, r.KVUsage, labels)
 			ifKnown(waiting, r.Waiting, labels)
+			o.ObserveFloat64(seated, float64(r.Seated), labels)
+			o.ObserveFloat64(workingSet, float64(r.WorkingSet), labels)
+			if r.SeatCapacity != nil {
+				o.ObserveFloat64(capacity, float64(*r.SeatCapacity), labels)
+			}
 			ifKnown(cacheError, r.CacheError, labels)
 			o.ObserveFloat64(source, 1, metric.WithAttributes(id, pool, attribute.String("source", r.CacheSource)))
 		}
@@ -107,6 +120,7 @@ func (m *Metrics) observeSnapshot(b *builder, snapshot func() Snapshot) {
 			o.ObserveFloat64(sourceOK, oneIf(source.OK), metric.WithAttributes(attribute.String("pool", source.Pool)))
 		}
 		o.ObserveFloat64(queued, float64(s.Queued))
+		o.ObserveFloat64(held, float64(s.Held))
 		if s.FP8MinTokens > 0 {
 			o.ObserveFloat64(fp8From, float64(s.FP8MinTokens))
 		}

@@ -45,6 +45,17 @@ func (r *Request) Missed() bool {
 	return r.Outcome == timing.Failed || r.Outcome == timing.Rejected || r.Overran != "" && r.Outcome != timing.ClientError
 }
 
+// CacheMiss says why the prompt was not found in a cache. It is empty for a hit, and for a request that no replica answered.
+func (r *Request) CacheMiss() routing.Miss {
+	switch {
+	case r.Outcome != timing.OK && r.Events == 0:
+		return ""
+	case r.CachedKnown:
+		return r.Placement.MissGiven(r.CachedTokens, r.PromptTokens)
+	}
+	return r.Placement.Miss
+}
+
 // Attempt is one try at a request.
 type Attempt struct {
 	Replica, URL, Pool string
@@ -85,10 +96,13 @@ type Recorder struct {
 
 // Add records a request. It must be called once for each.
 func (rec *Recorder) Add(r *Request, d Details) {
-	now := r.Arrival + r.Duration
+	now, miss := r.Arrival+r.Duration, r.CacheMiss()
+	if d.Light {
+		miss = ""
+	}
 	rec.Metrics.Request(r.Labels, &metrics.Request{
 		Record: r.Record, Tenant: r.Tenant, Queued: r.Queued, PredictedCached: r.Placement.CachedTokens,
-		Met: r.Met, Missed: r.Missed(), Spilled: r.Placement.Spilled, Gaps: d.Gaps, Span: r.Span,
+		Met: r.Met, Missed: r.Missed(), Spilled: r.Placement.Spilled, CacheMiss: miss, Gaps: d.Gaps, Span: r.Span,
 	})
 	if r.Reason != "" && r.Outcome != timing.Failed {
 		rec.Metrics.Refusal(r.Reason)
@@ -101,7 +115,9 @@ func (rec *Recorder) Add(r *Request, d Details) {
 	}
 	rec.charge(r, &d)
 	if !d.Light { // A client that counts its tokens before each request would otherwise halve the share of misses.
-		rec.Timeline.Add(now, status.Sample{Record: r.Record, Pool: r.Labels.Pool, Queued: r.Queued, Met: r.Met, Missed: r.Missed(), Spilled: r.Placement.Spilled})
+		rec.Timeline.Add(now, status.Sample{
+			Record: r.Record, Pool: r.Labels.Pool, Queued: r.Queued, Met: r.Met, Missed: r.Missed(), Spilled: r.Placement.Spilled, CacheMiss: miss,
+		})
 	}
 	rec.Recent.add(r)
 	if rec.Usage != nil {

@@ -39,7 +39,7 @@ func (e ending) carryOut(s step) {
 	case s.action == keepCut, s.action == passOn:
 		e.passOn(s.of)
 	case s.action == refuse:
-		sink.refuse(e.whyUnplaced(s.obstacle))
+		sink.refuse(retryIn(e.relay.Dispatcher.RetryAfter(e.job.model, 0), e.whyUnplaced(s.obstacle)))
 	case s.action == reportFailed:
 		sink.refuse(whyFailed(s.of, s.obstacle))
 	}

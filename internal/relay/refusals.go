@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/http1"
@@ -81,6 +82,15 @@ func overloaded(code, message string) *dialect.Refusal {
 
 func unavailable(code, message string) *dialect.Refusal {
 	return &dialect.Refusal{Status: http.StatusServiceUnavailable, Code: code, Message: message, Header: retrySoon}
+}
+
+// retryIn puts an estimate in place of a refusal's Retry-After of one second.
+// It asks for at most a minute, since OpenAI's and Anthropic's clients ignore a longer wait.
+func retryIn(wait time.Duration, e *dialect.Refusal) *dialect.Refusal {
+	if e.Header == retrySoon && wait > time.Second {
+		e.Header = fmt.Sprintf("Retry-After: %d\r\n", (min(wait, time.Minute)+time.Second-1)/time.Second)
+	}
+	return e
 }
 
 // unreadable explains why a body of at most limit bytes could not be read.

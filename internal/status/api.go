@@ -13,20 +13,21 @@ import (
 
 // Status is the reply of /api/status.
 type Status struct {
-	Time         time.Time  `json:"time"`
-	Started      time.Time  `json:"started"`
-	Routing      Routing    `json:"routing"`
-	Objectives   Objectives `json:"objectives"`
-	Quarantined  int        `json:"quarantined"`
-	Cluster      *Cluster   `json:"cluster"`
-	ReloadFailed bool       `json:"reload_failed"`
-	ReloadError  string     `json:"reload_error,omitempty"`
-	Usage        *Usage     `json:"usage"`
-	ShuttingDown bool       `json:"shutting_down"`
-	LastMinute   Figures    `json:"last_minute"`
-	Pools        []Pool     `json:"pools"`
-	Canaries     []Canary   `json:"canaries"`
-	Replicas     []Replica  `json:"replicas"`
+	Time          time.Time     `json:"time"`
+	Started       time.Time     `json:"started"`
+	Routing       Routing       `json:"routing"`
+	Objectives    Objectives    `json:"objectives"`
+	Conversations Conversations `json:"conversations"`
+	Quarantined   int           `json:"quarantined"`
+	Cluster       *Cluster      `json:"cluster"`
+	ReloadFailed  bool          `json:"reload_failed"`
+	ReloadError   string        `json:"reload_error,omitempty"`
+	Usage         *Usage        `json:"usage"`
+	ShuttingDown  bool          `json:"shutting_down"`
+	LastMinute    Figures       `json:"last_minute"`
+	Pools         []Pool        `json:"pools"`
+	Canaries      []Canary      `json:"canaries"`
+	Replicas      []Replica     `json:"replicas"`
 }
 
 // Usage says whether usage records reach the disk.
@@ -82,8 +83,10 @@ type Replica struct {
 	Backlog  *float64 `json:"backlog_ms"` // the wait that a new prompt would have
 	Slowdown *float64 `json:"slowdown"`   // relative to its pool; 1 if it is as fast
 
-	ShadowTokens int        `json:"shadow_tokens"` // that routing believes to be in its prefix cache
-	CacheIndex   CacheIndex `json:"cache_index"`
+	ShadowTokens  int        `json:"shadow_tokens"` // that routing believes to be in its prefix cache
+	CacheIndex    CacheIndex `json:"cache_index"`
+	HostTokens    *int       `json:"host_cache_tokens"` // as reported or learned
+	Conversations Seats      `json:"conversations"`
 }
 
 // CacheIndex says how the gateway knows what a replica has cached, and how well.
@@ -98,6 +101,7 @@ type CacheIndex struct {
 type Routing struct {
 	Policy       string   `json:"policy"`
 	Queued       int      `json:"queued"`
+	Held         int      `json:"waiting_conversations"` // of those, the ones that wait for room in a cache
 	FP8MinTokens *int     `json:"fp8_min_tokens"`
 	FP8Overflow  bool     `json:"fp8_overflow"`
 	Trusted      bool     `json:"trusted"`
@@ -144,6 +148,8 @@ type Request struct {
 	Decision  string            `json:"decision"` // why it went there, in words that may change
 	Duration  float64           `json:"duration_ms"`
 	Queued    float64           `json:"queue_ms"`
+	Held      float64           `json:"held_ms"` // of that, the wait for room in a cache
+	CacheMiss routing.Miss      `json:"cache_miss,omitempty"`
 
 	TTFT          *float64 `json:"ttft_ms"`
 	PredictedTTFT *float64 `json:"predicted_ttft_ms"`
@@ -194,6 +200,7 @@ type Figures struct {
 	Errors    int      `json:"errors"` // failed or rejected
 	Met       *float64 `json:"met_share"`
 	Cached    *float64 `json:"cached_share"` // of prompt tokens
+	Misses    Misses   `json:"cache_misses"`
 	Spilled   *float64 `json:"spilled_share"`
 	MeanQueue *float64 `json:"mean_queue_ms"`
 	TTFT50    *float64 `json:"p50_ttft_ms"`

@@ -47,6 +47,7 @@ func (r *Request) Explain() {
 	if r.Spilled {
 		r.Decision += " It spilled: its length prefers the other precision."
 	}
+	r.Decision += r.cacheStory()
 	if r.MeantFor != "" {
 		r.Decision += fmt.Sprintf(" It fell back from %s, which was down, full or failing.", r.MeantFor)
 	}

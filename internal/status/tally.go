@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -61,6 +62,7 @@ type Sample struct {
 	Pool                 string
 	Queued               time.Duration
 	Met, Missed, Spilled bool // One that is neither met nor missed does not count for the objectives.
+	CacheMiss            routing.Miss
 	Copy                 bool // It was sent to a mirror.
 }
 
@@ -70,6 +72,7 @@ type tally struct {
 	copies                                  bool // They were sent to a mirror.
 	ended, ok, errors, met, missed, spilled int
 	prompt, cached                          int // where the replica reported both
+	misses                                  Misses
 	queued                                  time.Duration
 	lengths                                 [lengthBins]uint32
 	ttft, tpot                              latencies
@@ -85,6 +88,14 @@ func (t *tally) add(s Sample) {
 	}
 	if s.Spilled {
 		t.spilled++
+	}
+	switch s.CacheMiss {
+	case routing.MissNew:
+		t.misses.New++
+	case routing.MissEvicted:
+		t.misses.Evicted++
+	case routing.MissElsewhere:
+		t.misses.Elsewhere++
 	}
 	if s.CachedKnown {
 		t.prompt += s.PromptTokens
@@ -116,6 +127,7 @@ func (t *tally) merge(other *tally) {
 	t.met += other.met
 	t.missed += other.missed
 	t.spilled += other.spilled
+	t.misses = Misses{t.misses.New + other.misses.New, t.misses.Evicted + other.misses.Evicted, t.misses.Elsewhere + other.misses.Elsewhere}
 	t.prompt += other.prompt
 	t.cached += other.cached
 	t.queued += other.queued
@@ -133,7 +145,7 @@ func addBins(to, from []uint32) {
 func (t *tally) figures(span time.Duration) Figures {
 	share := func(part, whole int) *float64 { return Known(float64(part)/float64(whole), whole > 0) }
 	return Figures{
-		Rate: float64(t.ended) / max(span, time.Second).Seconds(), Errors: t.errors,
+		Rate: float64(t.ended) / max(span, time.Second).Seconds(), Errors: t.errors, Misses: t.misses,
 		Met: share(t.met, t.met+t.missed), Cached: share(t.cached, t.prompt), Spilled: share(t.spilled, t.ended),
 		MeanQueue: Known(Millis(t.queued)/float64(t.ok), t.ok > 0),
 		TTFT50:    t.ttft.quantile(0.5), TTFT95: t.ttft.quantile(0.95), TPOT50: t.tpot.quantile(0.5), TPOT95: t.tpot.quantile(0.95),

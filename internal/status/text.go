@@ -36,6 +36,8 @@ func (s *Status) Text() string {
 	}
 	m := s.LastMinute
 	t.row(fmt.Sprintf("Last minute: %.1f requests/s, %d failed or rejected, objectives met: %s.", m.Rate, m.Errors, percent(m.Met)))
+	t.row(fmt.Sprintf("Conversations: %d seated, %d waiting for room; working set %s of capacity. Cache misses: %d new, %d evicted, %d sent elsewhere.",
+		s.Conversations.Seated, s.Conversations.Waiting, s.Conversations.filled(), m.Misses.New, m.Misses.Evicted, m.Misses.Elsewhere))
 
 	t.section("POOL", "KV", "HEALTHY", "IN FLIGHT", "REQ/S", "MET", "TTFT P50", "TTFT P95", "TPOT P50", "TPOT P95", "QUEUE", "CACHED")
 	for _, p := range s.Pools {
@@ -47,11 +49,19 @@ func (s *Status) Text() string {
 		t.row()
 		s.Canaries[i].write(&t)
 	}
-	t.section("REPLICA", "POOL", "STATE", "IN FLIGHT", "WAITING", "KV USED", "BACKLOG", "CACHE INDEX", "URL", "NOTE")
+	t.section("REPLICA", "POOL", "STATE", "IN FLIGHT", "WAITING", "KV USED", "SEATED", "WORKING SET", "BACKLOG", "CACHE INDEX", "URL", "NOTE")
 	for _, r := range s.Replicas {
-		t.row(r.ID, r.Pool, string(r.State), strconv.Itoa(r.InFlight), number(r.Waiting), percent(r.KVUsage), latency(r.Backlog), r.CacheIndex.String(), r.URL, r.note())
+		t.row(r.ID, r.Pool, string(r.State), strconv.Itoa(r.InFlight), number(r.Waiting), percent(r.KVUsage),
+			strconv.Itoa(r.Conversations.Seated), r.Conversations.filled(), latency(r.Backlog), r.CacheIndex.String(), r.URL, r.note())
 	}
 	return t.String()
+}
+
+func (s Seats) filled() string {
+	if s.Capacity == nil {
+		return unknown
+	}
+	return fmt.Sprintf("%.0f%%", 100*float64(s.WorkingSet)/float64(*s.Capacity))
 }
 
 func (r *Routing) preference() string {

@@ -93,6 +93,14 @@ func routing() board {
 			hitRate(cached, "pool").named("actual"), hitRate(ofRequest("router_cache_predicted_tokens_total"), "pool").named("predicted")),
 		chart("Cache hits by prompt length", share, hitHelp, hitRate(cached, "length")),
 	}, {
+		chart("Conversations", count, "Seated ones run, or are cached and expected back. Waiting ones found no room: add replicas or a host cache.",
+			aggregate("sum", ofPool("router_replica_conversations").max("pool", "replica").expr, []string{"pool"}).named("seated"),
+			ofGateway("router_queue_conversations").sum().named("waiting")),
+		chart("Working set", share, "The cache that a replica's conversations need, of what it may give them. Near 100%, new ones wait.",
+			ofPool("router_replica_working_set_tokens").max("pool", "replica").over(ofPool("router_replica_seat_capacity_tokens").max("pool", "replica"))),
+		chart("Cache misses", perSecond, "Requests that found less than half of their prompt: it was new, evicted, or cached elsewhere.",
+			ofRequest("router_cache_misses_total").rate("cause")),
+	}, {
 		chart("Requests by pool", perSecond, "By their last attempt.", requests.where(`pool!=""`).rate("pool")),
 		chart("Spills", perSecond, "Requests that a pool took although their length preferred the other precision.", spills.where(`pool!=""`).rate("pool")),
 		chart("Error of predicted TTFT", share, "The cost model's recent relative error, in each gateway.", ofGateway("router_ttft_prediction_error").max("instance")),

@@ -4,6 +4,7 @@ import { age, brief, count, latency, percent, rate } from "./format.js";
 const KV_PRESSURE = 0.9, SLOW = 1.5;
 
 const over = (value, limit) => (limit != null && value > limit ? "bad" : null);
+const filled = ({ working_set_tokens: tokens, capacity_tokens: capacity }) => (capacity == null ? null : tokens / capacity);
 const metKind = share => (share == null || share >= 0.99 ? null : share >= 0.9 ? "warn" : "bad");
 
 export function about({ routing, time, started }) {
@@ -11,10 +12,11 @@ export function about({ routing, time, started }) {
   return `Policy ${routing.policy} · ${preference} · up ${age(Date.parse(time) - Date.parse(started))}`;
 }
 
-export function headline({ last_minute: minute, objectives, replicas, routing, quarantined, cluster }) {
+export function headline({ last_minute: minute, objectives, replicas, routing, conversations, quarantined, cluster }) {
   const healthy = replicas.filter(replica => replica.state === "healthy").length;
   const down = replicas.filter(replica => replica.state === "down").length;
   const inFlight = replicas.reduce((sum, replica) => sum + replica.in_flight, 0);
+  const misses = minute.cache_misses;
   const aim = limit => (limit == null ? "no objective" : `objective ${latency(limit)}`);
   return [
     ["Requests/s", rate(minute.requests_per_second), null, "over the last minute"],
@@ -22,6 +24,9 @@ export function headline({ last_minute: minute, objectives, replicas, routing, q
     ["TTFT p95", latency(minute.p95_ttft_ms), over(minute.p95_ttft_ms, objectives.ttft_ms), aim(objectives.ttft_ms)],
     ["TPOT p95", latency(minute.p95_tpot_ms), over(minute.p95_tpot_ms, objectives.tpot_ms), aim(objectives.tpot_ms)],
     ["In flight", count(inFlight), routing.queued > 0 ? "warn" : null, `${count(routing.queued)} more queued`],
+    ["Conversations", count(conversations.seated), conversations.waiting > 0 ? "warn" : null, `seated, and ${count(conversations.waiting)} waiting for room`],
+    ["Working set", percent(filled(conversations)), null, `of ${brief(conversations.capacity_tokens)} tokens`],
+    ["Evicted turns", count(misses.evicted), null, `other misses: ${count(misses.new)} new, ${count(misses.elsewhere)} sent elsewhere`],
     ["Healthy replicas", `${healthy} of ${replicas.length}`, healthy === 0 ? "bad" : down > 0 ? "warn" : null,
       quarantined > 0 ? `${count(quarantined)} in quarantine` : `${down} down, ${replicas.length - healthy - down} draining`],
     ...(cluster ? [["Gateways", cluster.sharing ? count(cluster.peers + 1) : "alone", cluster.sharing ? null : "warn", cluster.reason ?? "sharing through Valkey"]] : []),
@@ -46,10 +51,17 @@ function cacheIndex({ cache_index: { source, error, problem } }) {
     source.replace("_", " "), error != null && ` ±${percent(error)}`);
 }
 
+function workingSet({ conversations, host_cache_tokens: host }) {
+  const title = `${brief(conversations.working_set_tokens)} of ${brief(conversations.capacity_tokens)} tokens${host == null ? "" : ", in host memory"}`;
+  return el("span", { title }, percent(filled(conversations)));
+}
+
 const replicaColumns = [
   ["Replica", identity, "wrap"],
   ["State", ({ state }) => badge(state, { healthy: "good", down: "bad", draining: "warn" }[state])],
   ["KV cache", kvMeter],
+  ["Seated", replica => count(replica.conversations.seated), "n extra"],
+  ["Working set", workingSet, "n extra"],
   ["In flight", replica => count(replica.in_flight), "n"],
   ["Waiting", replica => count(replica.waiting), "n extra"],
   ["Backlog", replica => latency(replica.backlog_ms), "n extra"],

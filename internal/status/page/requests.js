@@ -21,7 +21,8 @@ function outcome({ outcome, met_objectives: met }) {
 }
 
 function notes(request) {
-  return [request.reason && words(request.reason), request.resumes > 0 ? "resumed" : request.attempts > 1 && "retried", request.spilled && "spilled"]
+  return [request.reason && words(request.reason), request.resumes > 0 ? "resumed" : request.attempts > 1 && "retried", request.spilled && "spilled",
+    request.held_ms > 0 && "waited for room", { evicted: "evicted", elsewhere: "cached elsewhere" }[request.cache_miss]]
     .filter(Boolean).map(note => badge(note));
 }
 
