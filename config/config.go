@@ -183,6 +183,7 @@ type Limits struct {
 // Failover governs what follows the failure of a replica.
 type Failover struct {
 	Resume      bool          // continue a broken answer on another replica
+	Hold        bool          // keep tool calls and structured output from the client until they are whole, so that they can be generated again
 	Attempts    int           // tries for one request, the first included
 	RetryBudget float64       // retries as a share of recent requests
 	Quarantine  time.Duration // how long a request that kills replicas is contained; 0 turns containment off
@@ -237,7 +238,7 @@ func Default() Config {
 		Routing:  Routing{Policy: "cost", Spill: true, SLO: SLO{TTFT: 5 * time.Second, TPOT: 50 * time.Millisecond}},
 		Timeouts: Timeouts{Connect: 2 * time.Second, FirstToken: 5 * time.Minute, Outage: 10 * time.Second, Stall: time.Minute, Drain: 10 * time.Minute},
 		Limits:   Limits{Body: 64 << 20, Queue: 4096, QueueBytes: 256 << 20, BodyMemory: 1 << 30, Connections: 50_000},
-		Failover: Failover{Resume: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
+		Failover: Failover{Resume: true, Hold: true, Attempts: 4, RetryBudget: 0.2, Quarantine: 10 * time.Minute},
 		Cluster:  Cluster{Name: "default"},
 		Usage:    Usage{Keep: 400 * day, FileSize: 256 << 20},
 	}

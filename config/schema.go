@@ -61,6 +61,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"replica_concurrency": scalar(d, &c.Limits.ReplicaConcurrency, parseCount),
 		},
 		"failover": {
+			"hold":         scalar(d, &c.Failover.Hold, parseBool),
 			"resume":       scalar(d, &c.Failover.Resume, parseBool),
 			"attempts":     scalar(d, &c.Failover.Attempts, parseCount),
 			"retry_budget": scalar(d, &c.Failover.RetryBudget, parseShare),

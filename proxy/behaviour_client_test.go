@@ -96,14 +96,15 @@ type reply struct {
 	err    error
 	took   time.Duration
 
-	text     string
-	arrivals []time.Duration // of each event with text, since the request was sent
-	ids      []string        // distinct
-	finishes []string
-	usages   []tokenUsage
-	roles    int
-	message  string // of an error in OpenAI's shape
-	dones    int
+	lineTimes []time.Duration // of each line of the body
+	text      string
+	arrivals  []time.Duration // of each event with text, since the request was sent
+	ids       []string        // distinct
+	finishes  []string
+	usages    []tokenUsage
+	roles     int
+	message   string // of an error in OpenAI's shape
+	dones     int
 }
 
 func (r *reply) String() string {
@@ -126,6 +127,7 @@ func (r *reply) read(response *http.Response, sent time.Time) {
 		var line string
 		line, r.err = lines.ReadString('\n')
 		body.WriteString(line)
+		r.lineTimes = append(r.lineTimes, time.Since(sent))
 		if data, ok := strings.CutPrefix(line, "data:"); ok {
 			r.err = cmp.Or(r.note(strings.TrimSpace(data), time.Since(sent)), r.err)
 		}

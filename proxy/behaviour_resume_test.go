@@ -195,14 +195,13 @@ func TestLostStreamSaysSo(t *testing.T) {
 	}
 	q := chat("hello", 10)
 	each(t, map[string]situation{
-		"no other replica":  {replicas: 1, request: q},
-		"switched off":      {settings: "failover: {resume: false}", replicas: 2, request: q},
-		"several choices":   {replicas: 2, request: q.with("n", 2)},
-		"structured output": {replicas: 2, request: q.with("response_format", object{"type": "json_object"})},
-		"a grammar":         {replicas: 2, request: q.with("structured_outputs", object{"regex": "a+"})},
-		"several prompts":   {replicas: 2, request: completion("hello", 10).with("n", 2)},
-		"a tool call":       {replicas: 2, request: q, delta: `{"tool_calls":[{"index":0,"function":{"arguments":"{"}}]}`},
-		"reasoning":         {replicas: 2, request: q, delta: `{"reasoning":"hmm"}`},
+		"no other replica":     {replicas: 1, request: q},
+		"switched off":         {settings: "failover: {resume: false}", replicas: 2, request: q},
+		"several choices":      {replicas: 2, request: q.with("n", 2)},
+		"several prompts":      {replicas: 2, request: completion("hello", 10).with("n", 2)},
+		"a streamed tool call": {replicas: 2, request: q.header("X-Router-Hold", "false"), delta: `{"tool_calls":[{"index":0,"function":{"arguments":"{"}}]}`},
+		"log probabilities":    {replicas: 2, request: q.with("logprobs", true)},
+		"reasoning after text": {replicas: 2, request: q, delta: `{"reasoning":"hmm"}`},
 	}, func(t *testing.T, s situation) {
 		run(t, s.settings, equal(s.replicas, vllm.Config{Script: first(func(c *vllm.Call) {
 			if c.Emit(3); s.delta != "" {
@@ -228,5 +227,20 @@ func TestRefusedContinuationSaysSo(t *testing.T) {
 		}
 	}}), func(g *rig) {
 		broken(g, g.do(chat("hello", 10)), vllm.Words(3))
+	})
+}
+
+func TestSeamKeepsCharactersWhole(t *testing.T) {
+	var calls atomic.Int64
+	run(t, "", equal(2, vllm.Config{Trims: true, Routes: routes{"/tokenize": vllm.Fixed(http.StatusOK, `{"tokens":[1,2]}`)}, Script: func(c *vllm.Call) {
+		if calls.Add(1) == 1 {
+			c.Delta(`{"content":"« oui\u00a0"}`)
+			after(0, kill)(c)
+			return
+		}
+		c.Delta(`{"content":"» et"}`) // It begins with the same byte as the space that the client has.
+		c.Write(`data: {"choices":[{"delta":{},"finish_reason":"stop"}]}` + "\n\ndata: [DONE]\n\n")
+	}}), func(g *rig) {
+		same(g, "the text", g.must(chat("hello", 50)).text, "« oui\u00a0» et")
 	})
 }

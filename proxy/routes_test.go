@@ -24,7 +24,7 @@ func TestEveryRouteIsRelayedCountedAndRetried(t *testing.T) {
 		tokens  int // that the reply reports
 	}{
 		{post(responsesPath, input), `{"id":"resp_1","error":null,` + responseUsage + `}`, 33},
-		{post(messagesPath, turn), `{"id":"chatcmpl-1","type":"message","usage":{"input_tokens":30,"output_tokens":3}}`, 33},
+		{post(messagesPath, turn), `{"id":"chatcmpl-1","type":"message","stop_reason":"end_turn","usage":{"input_tokens":30,"output_tokens":3}}`, 33},
 		{post(messagesPath+"/count_tokens", turn), `{"input_tokens":30}`, 0},
 		{post("/tokenize", turn), `{"count":1,"tokens":[7]}`, 0},
 		{post("/detokenize", object{"tokens": []int{7}}), `{"prompt":"hello"}`, 0},
@@ -77,7 +77,7 @@ func TestTypedStreams(t *testing.T) {
 				replica.Update(func(config *vllm.Config) { config.Routes = routes{q.path: streamOf(c.events[:2]...)} })
 			}
 			r = g.expect(q, http.StatusOK, c.events[0]+c.events[1]+"event: error\ndata: "+c.failure)
-			same(g, "events of a stream that broke", strings.Count(r.body, "data: "), 3)
+			same(g, "errors in a stream that broke", strings.Count(r.body, "event: error"), 1)
 			same(g, "its outcome", g.record(r).Outcome, "failed")
 		})
 	})

@@ -43,5 +43,5 @@ tenants:
     isolate_cache: true
 timeouts: {connect: 1s, first_token: 2m, stall: 30s, drain: 1h}
 limits: {body: 1MiB, queue: 7, queue_bytes: 2MB, body_memory: 1.5GiB, replica_concurrency: 3, connections: 99}
-failover: {resume: false, attempts: 2, retry_budget: 0.5, quarantine: 0}
+failover: {resume: false, hold: false, attempts: 2, retry_budget: 0.5, quarantine: 0}
 cluster: {valkey: "valkeys://:${ADMIN_TOKEN}@valkey:6380/2", name: eu-1}

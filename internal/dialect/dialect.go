@@ -1,32 +1,31 @@
-// Package dialect holds all that differs between the APIs: how their events read, how they spell an error,
-// and how an answer that broke off is continued on another replica. It knows no transport.
+// Package dialect holds all that differs between the APIs: how their events read, how they spell an error or a sign of life,
+// and how an answer that broke off is finished by another replica. It knows no transport.
+//
+// A Transcript is what a client has been sent. A Seam turns the request into one for the rest of the answer,
+// and joins the new replica's events to the Transcript.
 package dialect
 
-import (
-	"errors"
-
-	"github.com/kvrouter/kvrouter/internal/inspect"
-	"github.com/kvrouter/kvrouter/internal/sse"
-)
+import "github.com/kvrouter/kvrouter/internal/sse"
 
 // Dialect is the rules of one API.
 type Dialect interface {
 	// Read says what an event holds. The Reader keeps the state of one replica's stream.
 	Read(r *sse.Reader, event []byte) sse.Chunk
-	// MayEnd reports whether [DONE] after this transcript ends a whole answer, and not one that broke off.
-	MayEnd(*Transcript) bool
-
+	// ReadWhole says what a reply that is not streamed holds.
+	ReadWhole(body []byte) sse.Chunk
 	// ErrorBody returns a Refusal as the body of a reply.
 	ErrorBody(*Refusal) []byte
-	// ErrorEvent returns a Refusal as the end of a stream.
-	ErrorEvent(*Refusal) []byte
-	// FrameError returns a replica's own error as the end of a stream.
-	FrameError(payload []byte) []byte
+	// Closing returns the events that follow an answer's finish reason and usage.
+	Closing() [][]byte
 
-	// Obstacle says what keeps another replica from going on after this transcript, or is empty if nothing does.
-	Obstacle(*inspect.Request, *Transcript) string
-	// Continue works out how to go on after an open Transcript that has no Obstacle.
-	Continue(*inspect.Request, *Transcript, Tokenizer) (*Seam, error)
+	// keepAlive returns an event that resets the timers of this API's clients.
+	keepAlive(*Transcript) []byte
+	// errorEvents returns the end of a stream that fails with this error body.
+	errorEvents(t *Transcript, status int, body []byte) []byte
+	// plan works out how a replica can go on from the Transcript.
+	plan(*Transcript, Replica) (continuation, error)
+	// writer returns the dialect's part of a Seam.
+	writer(*Seam) writer
 }
 
 // The dialects.
@@ -37,18 +36,12 @@ var (
 	Plain     Dialect = plain{}     // every other route, such as embeddings and transcriptions
 )
 
-// notContinued gives a dialect the rule that its streams cannot move once they have begun.
-type notContinued struct{}
+// Each dialect gives its finish reasons in the words of chat completions. Only these matter to the gateway.
+var (
+	finishStop   = []byte("stop")
+	finishLength = []byte("length")
+	finishAbort  = []byte("abort")
+)
 
-func (notContinued) MayEnd(*Transcript) bool { return true }
-
-func (notContinued) Obstacle(_ *inspect.Request, t *Transcript) string {
-	if t.Open() {
-		return "this API"
-	}
-	return ""
-}
-
-func (notContinued) Continue(*inspect.Request, *Transcript, Tokenizer) (*Seam, error) {
-	return nil, errors.ErrUnsupported
-}
+// Aborted reports whether a chunk ends an answer that the engine has given up.
+func Aborted(c *sse.Chunk) bool { return string(c.Finish) == "abort" || string(c.Finish) == "error" }

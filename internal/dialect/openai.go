@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 
@@ -9,15 +10,19 @@ import (
 	"github.com/kvrouter/kvrouter/internal/sse"
 )
 
-// Done is the last event of a stream of choices.
-const Done = "data: [DONE]\n\n"
+const done = "data: [DONE]\n\n"
 
-// openAI is what OpenAI's routes have in common: events with choices, a final [DONE], and one shape of error.
-type openAI struct{}
+// choices is OpenAI's chat and text completions: events with choices, a final [DONE], and one shape of error.
+type choices struct{}
 
-func (openAI) Read(r *sse.Reader, event []byte) sse.Chunk { return r.Read(event) }
+// plain is every other route of OpenAI's kind. Its streams cannot move once they have output.
+type plain struct{ choices }
 
-func (openAI) ErrorBody(r *Refusal) []byte {
+func (choices) Read(r *sse.Reader, event []byte) sse.Chunk { return r.Read(event) }
+
+func (choices) ReadWhole(body []byte) sse.Chunk { return sse.Parse(body) }
+
+func (choices) ErrorBody(r *Refusal) []byte {
 	kind := "invalid_request_error"
 	switch {
 	case r.Status == http.StatusUnauthorized:
@@ -30,25 +35,29 @@ func (openAI) ErrorBody(r *Refusal) []byte {
 	return fmt.Appendf(nil, `{"error":{"message":%s,"type":%q,"param":null,"code":%q}}`, jsonscan.Quote(r.Message), kind, r.Code)
 }
 
-func (o openAI) ErrorEvent(r *Refusal) []byte { return o.FrameError(o.ErrorBody(r)) }
+func (choices) Closing() [][]byte { return [][]byte{[]byte(done)} }
 
-func (openAI) FrameError(payload []byte) []byte { return append(sse.Event(payload), Done...) }
+func (choices) keepAlive(*Transcript) []byte { return []byte(": keep-alive\n\n") }
 
-type plain struct {
-	openAI
-	notContinued
+func (choices) errorEvents(_ *Transcript, _ int, body []byte) []byte {
+	return append(sse.Event(oneLine(body)), done...)
 }
 
-type choices struct{ openAI }
-
-func (choices) MayEnd(t *Transcript) bool { return t.Finishes > 0 }
-
-func (choices) Obstacle(r *inspect.Request, t *Transcript) string {
-	switch {
-	case !t.Output && t.Finishes == 0:
-		return "" // The answer can simply start again.
-	case t.Structured && r.Sequences == 1:
-		return "reasoning or a tool call"
+func (choices) plan(t *Transcript, replica Replica) (continuation, error) {
+	prompt, err := chatRenderer(replica, t.request).tokenize(nil)
+	if err != nil || !t.Output {
+		return continuation{prompt: len(prompt), tokens: prompt}, err
 	}
-	return r.Obstacle()
+	c, err := continueChat(t, replica, t.request, prompt)
+	if c.byTokens {
+		c.edits = append(c.edits, inspect.Set("return_token_ids", []byte("true"))) // The first chunk then shows the prompt.
+	}
+	return c, err
+}
+
+func (choices) writer(s *Seam) writer { return &choiceWriter{seam: s} }
+
+// oneLine makes JSON fit in one line of an event. Its strings hold no line breaks.
+func oneLine(body []byte) []byte {
+	return bytes.Join(bytes.FieldsFunc(body, func(c rune) bool { return c == '\n' || c == '\r' }), []byte(" "))
 }

@@ -1,8 +1,6 @@
 package dialect
 
 import (
-	"errors"
-	"fmt"
 	"strconv"
 
 	"github.com/kvrouter/kvrouter/internal/inspect"
@@ -10,115 +8,136 @@ import (
 	"github.com/kvrouter/kvrouter/internal/sse"
 )
 
-// ErrNotText reports a continuation that the replica took for reasoning or a tool call.
-var ErrNotText = errors.New("the answer did not go on as plain text")
-
 // Seam joins one replica's stream to what the client already has.
 type Seam struct {
 	Edits    []inspect.Edit // turn the request into its continuation
 	Complete bool           // nothing is left to generate: send Ending instead
 
-	chat, single, finished bool
-	id, created, model     string
-	prompt, spent          int // tokens; zero if the answer starts again
-	events                 int // with output, from the new replica
+	transcript *Transcript
+	filter     filter // nil if the client has had no output
+	writer     writer
 
-	repeated     string // white space that the client has and the replica will write again
-	stops        []string
-	stopIncluded bool
-	withheld     string // until it is known not to complete a stop string
+	prompt, spent, thinking int // tokens; zero if the answer starts again
+	expected                int // the prompt tokens that the first event must report, or zero
+	outputs                 int // events with output, from the new replica
 }
+
+// delta is the part of one event's output that the client is to get.
+type delta struct {
+	thought, text string
+	newThought    bool   // The thought starts again, apart from the one that the client has.
+	stop          string // a stop string that lay across the seam, and ends the answer
+}
+
+// filter takes the new replica's output, and leaves what the client lacks.
+// Closes is true if no more text can follow directly, because the event finishes the answer or begins a tool call.
+type filter interface {
+	admit(thought, text string, closes bool) (delta, error)
+}
+
+// writer words a Seam's events in one API.
+type writer interface {
+	// promptTokens returns the length of the prompt as a stream's first event tells it.
+	promptTokens(payload []byte) int
+	// join returns the client's events for one from the new replica, with d as its only text and reasoning.
+	join(event []byte, c *sse.Chunk, d delta) [][]byte
+	// end returns the events that finish the answer after d: at its stop string, or else at the limit of tokens.
+	end(d delta, promptTokens, outputTokens int) [][]byte
+}
+
+func (t *Transcript) newSeam() *Seam {
+	s := &Seam{transcript: t}
+	s.writer = t.dialect.writer(s)
+	return s
+}
+
+// Repeat returns the Seam for a replica that gives the whole answer again. What the client already has is left out.
+func (t *Transcript) Repeat() *Seam {
+	s := t.newSeam()
+	if t.Output {
+		s.filter = newRepetition(t.thought(), t.text(), t.HasText())
+	}
+	return s
+}
+
+// Resumes reports whether the client has output that the Seam goes on from.
+func (s *Seam) Resumes() bool { return s.filter != nil }
 
 // Ending returns the events that finish a Complete answer.
-func (s *Seam) Ending() [][]byte { return s.ending("", "length") }
-
-func (s *Seam) ending(text, reason string) (events [][]byte) {
-	object, payload := "text_completion", `"text":%s`
-	if s.chat {
-		object, payload = "chat.completion.chunk", `"delta":{"content":%s}`
-	}
-	chunk := func(rest string) {
-		events = append(events, sse.Event(fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%s,"model":%s,%s}`, s.id, object, s.created, s.model, rest)))
-	}
-	if !s.finished {
-		chunk(fmt.Sprintf(`"choices":[{"index":0,`+payload+`,"logprobs":null,"finish_reason":%q}]`, jsonscan.Quote(text), reason))
-	}
-	output := s.spent + s.events
-	chunk(fmt.Sprintf(`"choices":[],"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}`, s.prompt, s.prompt+output, output))
-	return append(events, []byte(Done))
+func (s *Seam) Ending() [][]byte {
+	s.takeOver()
+	return s.writer.end(delta{}, s.prompt, s.spent)
 }
+
+func (s *Seam) takeOver() { s.transcript.restamped = s.transcript.dialect == Responses }
 
 // Join returns the events that the client is to get for one from the new replica, which holds c.
-func (s *Seam) Join(event []byte, c *sse.Chunk) ([][]byte, error) {
-	if !c.JSON || c.Failed {
-		return [][]byte{event}, nil
+// Stopped reports that they finish the answer, although the replica goes on.
+func (s *Seam) Join(event []byte, c *sse.Chunk) (events [][]byte, stopped bool, err error) {
+	if !c.JSON {
+		return [][]byte{event}, false, nil
 	}
-	continues := s.Edits != nil
-	if continues && c.Structured {
-		return nil, ErrNotText
+	s.takeOver()
+	if s.expected > 0 && s.writer.promptTokens(sse.Data(event)) != s.expected {
+		return nil, false, errIgnored
 	}
-	var text []byte
-	if continues && c.Choices > 0 {
-		if c.Output {
-			s.events++
-		}
-		admitted, stopped := s.admit(string(jsonscan.AppendUnescaped(nil, c.Text)), c.Finishes > 0)
-		if stopped {
-			return s.ending(admitted, "stop"), nil
-		}
-		text = jsonscan.Quote(admitted)
+	s.expected = 0
+	if c.Mark == sse.Opening {
+		return nil, false, nil
 	}
-	if empty := !c.Output && text == nil || string(text) == `""`; empty && s.single && c.Choices > 0 && c.Finishes == 0 {
-		return nil, nil // the role again, or text that was dropped
+	if s.filter == nil {
+		return [][]byte{event}, false, nil
 	}
-	return [][]byte{sse.Event(s.rewrite(sse.Data(event), text))}, nil
+	if c.Output {
+		s.outputs++
+	}
+	d, err := s.filter.admit(unescape(c.Thought), unescape(c.Text), c.Calls || c.Finishes > 0)
+	if err != nil {
+		return nil, false, err
+	}
+	if d.newThought {
+		s.transcript.thoughtFrom = s.transcript.textFrom
+	}
+	if d.stop != "" {
+		return s.writer.end(d, s.prompt, s.spent+s.outputs), true, nil
+	}
+	return s.writer.join(event, c, d), false, nil
 }
 
-// rewrite gives a chunk the first stream's identity and counts, and this text unless it is nil.
-func (s *Seam) rewrite(chunk, text []byte) []byte {
-	var choice func(key string, value []byte) []byte
-	choice = func(key string, value []byte) []byte {
-		switch {
-		case key == "delta" && text != nil && string(text) != `""`:
-			return fmt.Appendf(nil, `{"content":%s}`, text) // a last chunk may have no content to replace
-		case key == "delta":
-			return jsonscan.Rewrite(value, choice)
-		case key == "role" && s.single:
-			return nil
-		case (key == "content" || key == "text") && text != nil:
-			return text
-		}
-		return value
+// recount moves the tokens that were given as part of the prompt back to the answer, in a usage of any API.
+func (s *Seam) recount(usage []byte) []byte {
+	if s.spent == 0 {
+		return usage
 	}
-	return jsonscan.Rewrite(chunk, func(key string, value []byte) []byte {
-		switch key {
-		case "id":
-			return []byte(s.id)
-		case "created":
-			return []byte(s.created)
-		case "usage":
-			return jsonscan.Rewrite(value, s.recount)
-		case "choices":
-			return jsonscan.RewriteElements(value, func(c []byte) []byte { return jsonscan.Rewrite(c, choice) })
+	// Messages counts the tokens that were read from the cache or written to it apart from the other input.
+	read, created := number(jsonscan.Find(usage, "cache_read_input_tokens")), number(jsonscan.Find(usage, "cache_creation_input_tokens"))
+	keptRead := min(read, s.prompt)
+	keptCreated := min(created, s.prompt-keptRead)
+	return jsonscan.Rewrite(usage, func(key string, value []byte) []byte {
+		n, err := strconv.Atoi(string(value))
+		if err != nil {
+			return s.recount(value)
 		}
-		return value
+		switch key {
+		case "prompt_tokens", "input_tokens":
+			n += read - keptRead + created - keptCreated - s.spent
+		case "completion_tokens", "output_tokens":
+			n += s.spent
+		case "reasoning_tokens":
+			n += s.thinking
+		case "cached_tokens":
+			n = min(n, s.prompt)
+		case "cache_read_input_tokens":
+			n = keptRead
+		case "cache_creation_input_tokens":
+			n = keptCreated
+		}
+		return strconv.AppendInt(nil, int64(n), 10)
 	})
 }
 
-// recount moves the tokens that were given as part of the prompt back to the answer.
-func (s *Seam) recount(key string, value []byte) []byte {
-	n, err := strconv.Atoi(string(value))
-	switch {
-	case key == "prompt_tokens_details":
-		return jsonscan.Rewrite(value, s.recount)
-	case err != nil || s.Edits == nil:
-		return value
-	case key == "prompt_tokens":
-		n -= s.spent
-	case key == "completion_tokens":
-		n += s.spent
-	case key == "cached_tokens":
-		n = min(n, s.prompt)
-	}
-	return strconv.AppendInt(nil, int64(n), 10)
+// number reads a whole number in JSON. Anything else is zero.
+func number(value []byte) int {
+	n, _ := strconv.Atoi(string(value))
+	return n
 }

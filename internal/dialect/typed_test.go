@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -41,7 +42,7 @@ func TestTypedEvents(t *testing.T) {
 		if strings.Contains(data, `"type":"response.`) {
 			api = Responses
 		}
-		c := api.Read(nil, []byte("event: any\ndata: "+data+"\n\n"))
+		c := api.Read(new(sse.Reader), []byte("event: any\ndata: "+data+"\n\n"))
 		if got := (reading{string(c.ID), c.Output, c.Reasoning, c.Final, c.Failed, c.Usage}); got != want || !c.JSON {
 			t.Errorf("%s:\n got %+v\nwant %+v", data, got, want)
 		}

@@ -44,7 +44,7 @@ func (r *Request) AskUsage() (Edit, bool) {
 
 var comma = []byte(",")
 
-// Splice appends the edited body to pieces, without copying it. Privileged members are left out.
+// Splice appends the edited body to pieces, without copying it. The client's privileged members are left out.
 // Of two edits to one field the later counts.
 func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
 	if e := lastEdit(edits, Model); r.Format == Form && e != nil {
@@ -76,7 +76,7 @@ func (r *Request) Splice(pieces [][]byte, edits []Edit) [][]byte {
 	}
 	var added []byte
 	for i, e := range edits {
-		if r.last(e.field) == nil && lastEdit(edits, e.field) == &edits[i] {
+		if m := r.last(e.field); (m == nil || m.role == privileged) && lastEdit(edits, e.field) == &edits[i] {
 			added = append(append(append(append(slices.Grow(added, 64), `,"`...), e.field...), `":`...), e.value...)
 		}
 	}

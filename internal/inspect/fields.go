@@ -94,8 +94,9 @@ var knownFields = func() map[string]knownField {
 	}
 	add(setting, choices, toolChoice, responseFormat, engineArguments)
 	add(setting, images, "reasoning", "output_config", "thinking", "mm_processor_kwargs", "media_io_kwargs")
-	add(stateful, "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
-		"functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",
+	add(setting, grammars...)
+	add(setting, answerSettings...)
+	add(stateful, "functions", "echo", "suffix", "best_of", "use_beam_search", "logprobs", "prompt_logprobs", "return_token_ids",
 		"return_prompt_text", "truncate_prompt_tokens", "prompt_embeds")
 	add(basic, Model, Messages, PromptText, input, Stream, streamOptions, CacheSalt, PreviousResponse, RequestID, sessionID,
 		MaxTokens, maxCompletionTokens, maxOutputTokens, minTokens, stop, includeStop, continueFinalMessage, addGenerationPrompt,

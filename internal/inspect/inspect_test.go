@@ -132,7 +132,7 @@ func TestAnAnswerIsContinuedInThePrompt(t *testing.T) {
 			`"max_completion_tokens":6,"continue_final_message":true,"add_generation_prompt":false}`,
 	} {
 		r := parse(t, body)
-		if got := spliced(r, slices.Concat(r.Continue([]byte("\"b\n")), r.Spend(3))...); got != want || r.Obstacle() != "" {
+		if got := spliced(r, slices.Concat(r.Continue("", "\"b\n"), r.Spend(3))...); got != want || r.Obstacle() != "" {
 			t.Errorf("%s became %s, with the obstacle %q", body, got, r.Obstacle())
 		}
 	}
@@ -140,10 +140,10 @@ func TestAnAnswerIsContinuedInThePrompt(t *testing.T) {
 
 func TestWhatPreventsAResumeIsNamed(t *testing.T) {
 	for extra, want := range map[string]string{
-		`"tools":[{}]`: "tools", `"tools":[{}],"tool_choice":"none"`: "", `"tools":[],"logprobs":false,"echo":null`: "", `"logprobs":0`: "logprobs",
-		`"response_format":{"type":"json_object"}`: "response_format", `"response_format":{"type":"text"}`: "",
+		`"tools":[{}]`: "", `"tools":[],"logprobs":false,"echo":null`: "", `"logprobs":0`: "logprobs",
+		`"response_format":{"type":"json_object"}`: "", `"include":["message.output_text.logprobs"]`: "logprobs",
 		`"best_of":1,"echo":0`: "", `"best_of":2`: "best_of", `"echo":1`: "echo",
-		`"n":2`: "several choices or prompts", `"add_generation_prompt":false`: "add_generation_prompt",
+		`"n":2`: "several choices or prompts",
 	} {
 		if got := parse(t, `{"messages":[{"content":"a"}],`+extra+`}`).Obstacle(); got != want {
 			t.Errorf("%s: got %q, want %q", extra, got, want)
@@ -168,7 +168,7 @@ func FuzzSplice(f *testing.F) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if r.Obstacle() == "" && !json.Valid([]byte(spliced(&r, r.Continue([]byte("x"))...))) {
+			if r.Obstacle() == "" && !json.Valid([]byte(spliced(&r, r.Continue("y", "x")...))) {
 				t.Fatalf("%s is continued as invalid JSON", body)
 			}
 			want["model"] = []byte(`"m"`)

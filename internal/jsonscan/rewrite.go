@@ -37,3 +37,17 @@ func RewriteElements(array []byte, edit func(value []byte) []byte) []byte {
 	}
 	return append(out, ']')
 }
+
+// Find returns the value at a path of keys in valid JSON, or nil if there is none. Of equal keys the last counts.
+func Find(value []byte, path ...string) []byte {
+	for _, name := range path {
+		s := New(value)
+		value = nil
+		for key := range s.Members {
+			if string(key) == name {
+				value = s.Skip()
+			}
+		}
+	}
+	return value
+}

@@ -1,11 +1,13 @@
 package relay
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
+	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/metrics"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -40,28 +42,96 @@ type answer struct {
 	route     *route
 	arrival   time.Duration
 	source    *dispatch.Lease // of the latest attempt, or nil before the first
+	begun     bool            // The client has been sent part of a replica's answer, and not only keep-alives.
 	hideUsage bool            // The gateway asked for the usage chunk, and the client did not.
 
-	timer      timing.Timer
+	timer timing.Timer
+	usage timing.Usage
+	gaps  metrics.Gaps
+
+	// While the keep-alive runs, the lock guards these and the sink. The keep-alive adds no output to the transcript.
+	locked     chan struct{} // It is a channel, because a wait for it can be as long as a write to the client.
 	transcript dialect.Transcript
-	usage      timing.Usage
-	gaps       metrics.Gaps
+	held       hold
+	alive      keepAlive
 }
 
-func newAnswer(rl *Relay, route *route, to sink, arrival time.Duration) answer {
-	return answer{sink: to, relay: rl, route: route, arrival: arrival, timer: timing.Start(arrival), transcript: dialect.NewTranscript(rl.Memory)}
-}
-
-// add times an event that becomes part of the answer, and appends it to out unless it is hidden from the client.
-func (a *answer) add(out, event []byte, c *sse.Chunk, now time.Duration) []byte {
-	a.transcript.Add(c)
-	if len(c.ID) > 0 {
-		a.sink.identify(c.ID, a.source.Replica.ID)
+func newAnswer(rl *Relay, j *job, to sink, arrival time.Duration) answer {
+	return answer{
+		sink: to, relay: rl, route: j.route, arrival: arrival, timer: timing.Start(arrival),
+		locked: make(chan struct{}, 1), transcript: dialect.NewTranscript(j.route.dialect, &j.body, rl.Memory),
 	}
+}
+
+func (a *answer) lock() { a.locked <- struct{}{} }
+
+func (a *answer) unlock() { <-a.locked }
+
+// start prepares for the attempts at a job that has been read.
+func (a *answer) start(j *job) {
+	a.held = newHold(j, a.relay.Memory)
+	if j.body.Stream {
+		a.alive.start(a)
+	}
+}
+
+func (a *answer) stopKeepAlive() {
+	a.lock()
+	defer a.unlock()
+	a.alive.stop()
+}
+
+func (a *answer) release() {
+	a.stopKeepAlive()
+	a.held.drop()
+	a.transcript.Release()
+}
+
+// noteHead takes the head of a replica's stream, which goes with a keep-alive if that comes before any event.
+func (a *answer) noteHead(head http1.Head) {
+	a.lock()
+	defer a.unlock()
+	a.alive.head = head
+}
+
+// forgetAttempt drops what the client has not been sent of a replica's stream. The lock must be held.
+func (a *answer) forgetAttempt() {
+	a.held.drop()
+	a.alive.head = http1.Head{}
+}
+
+// identityEdits returns the edits that keep a response's id, if the client has it or may get it before the replica has answered.
+func (a *answer) identityEdits() []inspect.Edit {
+	a.lock()
+	defer a.unlock()
+	if a.transcript.Open() || a.alive.timer != nil && a.alive.left(a) < keepAliveAfter/2 {
+		return a.transcript.FixID()
+	}
+	return nil
+}
+
+// obstacle says what keeps another replica from finishing the answer, or is empty if nothing does.
+func (a *answer) obstacle() string {
+	if what := a.transcript.Obstacle(); what != "" || !a.held.off || !a.begun {
+		return what
+	}
+	return "a background response"
+}
+
+// time notes when an event has come, whether or not it is held.
+func (a *answer) time(c *sse.Chunk, now time.Duration) {
 	if c.Output {
 		a.timeOutput(now, c.Reasoning)
 	} else if c.Choices > 0 {
 		a.timer.Textless(now)
+	}
+}
+
+// add makes an event part of the answer, and appends it to out unless it is hidden from the client.
+func (a *answer) add(out, event []byte, c *sse.Chunk) []byte {
+	event = a.transcript.Add(event, c)
+	if len(c.ID) > 0 {
+		a.sink.identify(c.ID, a.source.Replica.ID)
 	}
 	if c.Usage.Exact && !a.route.light {
 		a.usage = c.Usage
@@ -88,9 +158,20 @@ func (a *answer) finish(head http1.Head, events ...[]byte) error {
 	var out []byte
 	for _, event := range events {
 		c := a.route.dialect.Read(new(sse.Reader), event)
-		out = a.add(out, event, &c, a.relay.Clock.Now())
+		out = a.add(out, event, &c)
 	}
 	return a.sink.finish(head, out, timing.OK)
+}
+
+// reply sends a whole reply. After a keep-alive it can only be an error, and ends the stream.
+func (a *answer) reply(head http1.Head, body []byte, outcome timing.Outcome) error {
+	if !a.sink.begun() {
+		return a.sink.reply(head, body, outcome)
+	}
+	if !sse.Parse(body).Failed {
+		body = a.route.dialect.ErrorBody(&dialect.Refusal{Status: head.Status, Code: string(replicaError), Message: fmt.Sprintf("The replica answered with status %d.", head.Status)})
+	}
+	return a.sink.finish(head, a.transcript.ErrorEvents(head.Status, body), outcome)
 }
 
 // labels holds only names that a replica has listed, so that clients cannot create series.

@@ -3,9 +3,9 @@ package relay
 import (
 	"bytes"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -16,11 +16,8 @@ import (
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
-	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
-
-var errNoTokenizer = errors.New("it has no usable /tokenize, which resuming needs")
 
 // attempt is one try at a job, on one lease. It streams into the answer, and leaves a whole reply for its caller to send.
 type attempt struct {
@@ -32,6 +29,7 @@ type attempt struct {
 	traceLines []byte
 	onOutput   func(at time.Duration) // is called at the first output
 
+	salt   []byte
 	head   http1.Head
 	sent   time.Duration
 	timer  timing.Timer
@@ -42,11 +40,10 @@ type attempt struct {
 
 // run sends the job, or what is left of it, and releases the lease if the replica was asked.
 func (a *attempt) run() result {
-	a.stream.attempt = a
 	outcome, err := a.relay()
 	r := result{
 		lease: a.lease, head: a.head, streamed: a.stream.phase != notStreaming || a.reply.passing, sent: a.sent, salted: a.salted,
-		resumed: a.stream.seam != nil && a.stream.seam.Edits != nil,
+		resumed: a.stream.seam != nil && a.stream.seam.Resumes(), added: a.stream.added,
 	}
 	if err != nil {
 		r.failure, outcome = failureOf(err), timing.Failed
@@ -62,24 +59,36 @@ func (a *attempt) run() result {
 
 // relay returns an error unless the attempt has settled the request.
 func (a *attempt) relay() (timing.Outcome, error) {
-	c := call{method: a.job.route.method, path: a.job.target, traceLines: a.traceLines}
-	if a.salted {
-		c.edits = append(c.edits, inspect.Set(inspect.CacheSalt, jsonscan.Quote(rand.Text())))
+	if t := &a.answer.transcript; t.Output || t.Finishes > 0 {
+		return a.resume()
 	}
-	if a.answer.transcript.Open() {
-		seam, err := a.prepareSeam()
-		if err != nil {
-			return "", err
-		}
-		a.stream.seam = seam
-		if seam.Complete {
-			a.stream.phase = ended
-			return timing.OK, asLeft(a.answer.finish(a.head, seam.Ending()...))
-		}
+	return a.send(nil)
+}
+
+// withOwnEdits adds the edits that every call of this attempt has.
+func (a *attempt) withOwnEdits(edits []inspect.Edit) []inspect.Edit {
+	if a.salted && a.salt == nil {
+		a.salt = jsonscan.Quote(rand.Text())
+	}
+	if a.salted {
+		return append(slices.Clip(edits), inspect.Set(inspect.CacheSalt, a.salt))
+	}
+	return edits
+}
+
+// send makes the call that generates the answer. With a seam, it is for what the client lacks.
+func (a *attempt) send(seam *dialect.Seam) (timing.Outcome, error) {
+	c := call{method: a.job.route.method, path: a.job.target, traceLines: a.traceLines, edits: a.answer.identityEdits()}
+	if seam != nil {
 		c.edits = append(c.edits, seam.Edits...)
 	}
-	a.sent = a.answer.relay.Clock.Now()
-	a.timer = timing.Start(a.sent)
+	c.edits = a.withOwnEdits(c.edits)
+	a.stream = stream{attempt: a, seam: seam}
+	a.whole.Release()
+	if a.sent == 0 {
+		a.sent = a.answer.relay.Clock.Now()
+		a.timer = timing.Start(a.sent)
+	}
 	err := a.job.send(a.lease, c, a)
 	switch {
 	case a.stream.phase != notStreaming:
@@ -113,6 +122,9 @@ func (a *attempt) Head(h *fasthttp.ResponseHeader) error {
 	}
 	a.reply.announced = h.ContentLength()
 	a.head = relayedHead(h, &a.lease.Placement, a.stream.phase == flowing)
+	if a.stream.phase == flowing {
+		a.answer.noteHead(a.head)
+	}
 	return nil
 }
 
@@ -121,13 +133,18 @@ func (a *attempt) Body(data []byte) error {
 	if a.stream.phase != notStreaming {
 		return a.stream.feed(data)
 	}
+	a.answer.lock()
+	defer a.answer.unlock()
 	return a.reply.feed(a, data)
 }
 
-// acceptWhole takes a reply that came in one piece, unless another replica may do better or the client is in mid-stream.
+// acceptWhole takes a reply that came in one piece, unless another replica may do better or the client is in mid-answer.
 func (a *attempt) acceptWhole() (timing.Outcome, error) {
-	status, c := a.head.Status, sse.Parse(a.whole.Bytes)
-	if why := a.judge().reply(status, &c); why != "" || a.answer.sink.begun() {
+	status, c := a.head.Status, a.job.route.dialect.ReadWhole(a.whole.Bytes)
+	if status == http.StatusOK && a.judge().aborted(&c) {
+		return "", &failure{reason: replicaError, err: errAborted}
+	}
+	if why := a.judge().reply(status, &c); why != "" || a.stream.seam != nil || status == http.StatusOK && a.answer.sink.begun() {
 		return "", answeredWith(why, status, a.whole.Bytes)
 	}
 	if !a.job.route.light {
@@ -138,33 +155,6 @@ func (a *attempt) acceptWhole() (timing.Outcome, error) {
 		a.answer.sink.identify(c.ID, a.lease.Replica.ID)
 	}
 	return outcome, nil
-}
-
-// prepareSeam works out how to go on with a stream that another attempt began.
-func (a *attempt) prepareSeam() (*dialect.Seam, error) {
-	seam, err := a.job.route.dialect.Continue(&a.job.body, &a.answer.transcript, a.tokenize)
-	if errors.Is(err, dialect.ErrTemplate) {
-		return nil, &failure{reason: notResumable, err: err}
-	}
-	return seam, err
-}
-
-// tokenize asks the replica for the tokens of the prompt. vLLM ignores the members that only generation needs.
-func (a *attempt) tokenize(edits []inspect.Edit) ([]int32, error) {
-	reply, err := a.job.fetch(a.lease, call{method: post, path: "/tokenize", traceLines: a.traceLines, edits: edits})
-	if err != nil {
-		return nil, err
-	}
-	if why := a.judge().status(reply.status, reply.body); why != "" {
-		return nil, answeredWith(why, reply.status, reply.body)
-	}
-	var found struct {
-		Tokens []int32 `json:"tokens"`
-	}
-	if reply.status != http.StatusOK || json.Unmarshal(reply.body, &found) != nil || found.Tokens == nil {
-		return nil, &failure{reason: notResumable, err: errNoTokenizer}
-	}
-	return found.Tokens, nil
 }
 
 // asLeft turns the error of a write to the sink into errLeft.

@@ -25,8 +25,9 @@ type client struct {
 	dialect       dialect.Dialect
 	id            string
 	lines         []byte
-	foreignOrigin bool // The request comes from a web page that cors.origins does not list.
-	events        bool // The reply that has begun is a stream of events.
+	foreignOrigin bool  // The request comes from a web page that cors.origins does not list.
+	events        bool  // The reply that has begun is a stream of events.
+	broken        error // of a write, which may have sent a part of its bytes, so that none can follow
 }
 
 func newClient(x *http1.Exchange, origins []string) client {
@@ -63,21 +64,20 @@ func (c *client) stream(head http1.Head, part []byte, last bool) error {
 	if !c.exchange.Begun() {
 		head, c.events = c.complete(head), bytes.Contains(head.Lines, []byte("text/event-stream"))
 	}
-	return c.exchange.Stream(head, part, last)
+	if c.broken == nil {
+		c.broken = c.exchange.Stream(head, part, last)
+	}
+	return c.broken
 }
 
 func (c *client) replyJSON(status int, body []byte) {
 	_ = c.reply(http1.Head{Status: status, Lines: []byte(jsonType)}, body)
 }
 
-// refuse sends an error of the gateway's own: as a reply, or as the last event of a stream that has begun.
-// Any other reply that has begun has no place for an error, and is left unfinished so that the client sees the truncation.
+// refuse sends an error of the gateway's own as the reply. A reply that has begun is left unfinished, so that the client sees that.
 func (c *client) refuse(e *dialect.Refusal) {
-	switch {
-	case !c.exchange.Begun():
+	if !c.exchange.Begun() {
 		_ = c.reply(http1.Head{Status: e.Status, Lines: []byte(jsonType + e.Header)}, c.dialect.ErrorBody(e))
-	case c.events:
-		_ = c.stream(http1.Head{}, c.dialect.ErrorEvent(e), true)
 	}
 }
 

@@ -132,7 +132,7 @@ func standingCut(history []result) *result {
 		if r.failure != nil && r.failure.isCut() {
 			return &history[i]
 		}
-		if r.record.Events > 0 {
+		if r.added {
 			break
 		}
 	}

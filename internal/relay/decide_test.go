@@ -8,7 +8,6 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/routing"
-	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 func TestWhatFollowsAnAttempt(t *testing.T) {
@@ -22,7 +21,7 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		tooLong   = answered(contextLimit, http.StatusBadRequest)
 		cut       = answered(contextLimit, http.StatusOK)
 		costly    = result{failure: errored.failure, costly: true}
-		wentOn    = result{failure: died.failure, record: timing.Record{Events: 3}}
+		wentOn    = result{failure: died.failure, added: true}
 		immovable = errors.New("it cannot be resumed")
 	)
 	for name, c := range map[string]struct {

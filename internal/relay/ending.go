@@ -25,15 +25,16 @@ type ending struct {
 }
 
 func (e ending) carryOut(s step) {
+	e.answer.stopKeepAlive()
 	sink := e.answer.sink
 	var err error
 	switch {
 	case s.action == deliver && !s.of.streamed:
-		err = sink.reply(s.of.head, s.of.whole, s.of.record.Outcome)
+		err = e.answer.reply(s.of.head, s.of.whole, s.of.record.Outcome)
 	case s.action == drop:
 		sink.cancel()
 	case s.action == closeStream:
-		err = e.answer.finish(http1.Head{}, []byte(dialect.Done))
+		err = e.answer.finish(http1.Head{}, e.job.route.dialect.Closing()...)
 	case s.action == keepCut && s.of.streamed:
 		err = e.answer.finish(s.of.head, s.of.failure.ending...)
 	case s.action == keepCut, s.action == passOn:
@@ -58,14 +59,14 @@ func (e ending) passOn(r *result) {
 			head.Lines = append(head.Lines, retrySoon...)
 		}
 	case f.status == http.StatusOK && !f.isCut():
-		outcome = timing.Failed // The engine aborted the request, or the body is an error.
+		outcome = timing.Failed // The body is an error.
 	}
 	if r.streamed {
-		_ = e.answer.sink.finish(head, e.job.route.dialect.FrameError(f.body), outcome)
+		_ = e.answer.sink.finish(head, e.answer.transcript.ErrorEvents(f.status, f.body), outcome)
 		return
 	}
 	e.answer.usage = sse.Parse(f.body).Usage
-	_ = e.answer.sink.reply(head, f.body, outcome)
+	_ = e.answer.reply(head, f.body, outcome)
 }
 
 // whyUnplaced explains why a request got no replica.
@@ -107,6 +108,7 @@ func whyFailed(r *result, obstacle error) *dialect.Refusal {
 		what = "it answered: " + string(jsonscan.AppendUnescaped(nil, message))
 	case f.reason == timedOut:
 		status = http.StatusGatewayTimeout
+	case errors.Is(f.err, errAborted):
 	case f.reason == broken || f.reason == unreachable:
 		what = "its connection or its stream broke off"
 	}

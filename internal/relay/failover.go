@@ -54,7 +54,7 @@ func (f *failover) run(ctx context.Context) {
 func (f *failover) situation(ctx context.Context, blocked error) situation {
 	j, t := f.job, &f.answer.transcript
 	s := situation{
-		history: f.history, blocked: blocked, left: ctx.Err() != nil, begun: f.answer.sink.begun(),
+		history: f.history, blocked: blocked, left: ctx.Err() != nil, begun: f.answer.begun,
 		answered: t.Finishes >= j.body.Sequences, usageOwed: !f.answer.hideUsage && !t.Usage, maxFaults: j.settings.Failover.Attempts,
 	}
 	if blocked == nil && f.history[len(f.history)-1].failure != nil {
@@ -69,7 +69,7 @@ func (f *failover) immovable() error {
 	if t.Output && !j.settings.Failover.Resume {
 		return errors.New("failover.resume is off")
 	}
-	if what := j.route.dialect.Obstacle(&j.body, t); what != "" {
+	if what := f.answer.obstacle(); what != "" {
 		return errors.New("resuming does not cover " + what)
 	}
 	return nil
@@ -143,7 +143,7 @@ func (f *failover) acquire(ctx context.Context) (*dispatch.Lease, error) {
 			need.Failed = append(need.Failed, r.lease.Replica)
 		}
 	}
-	hasChance := func(p *dispatch.Replica) bool { return !exhausted(f.history, p, f.answer.sink.begun()) }
+	hasChance := func(p *dispatch.Replica) bool { return !exhausted(f.history, p, f.answer.begun) }
 	for {
 		lease, waited, err := f.relay.Dispatcher.Acquire(ctx, need)
 		f.queued += waited

@@ -13,7 +13,10 @@ import (
 	"github.com/kvrouter/kvrouter/routing"
 )
 
-const maxRequestID = 128
+const (
+	maxRequestID = 128
+	unbuffered   = "X-Accel-Buffering: no\r\n" // Without this, an nginx in front holds tokens back.
+)
 
 // requestID is the client's X-Request-Id if that is short and visible ASCII, and otherwise a new one.
 func requestID(given []byte) string {
@@ -67,7 +70,7 @@ func relayedHead(h *fasthttp.ResponseHeader, placement *routing.Placement, strea
 	lines = http1.AppendHeader(lines, "X-Router-Pool", placement.Pool)
 	lines = http1.AppendHeader(lines, "X-Router-Replica", placement.Replica)
 	if streamed {
-		lines = append(lines, "X-Accel-Buffering: no\r\n"...) // Without this, an nginx in front holds tokens back.
+		lines = append(lines, unbuffered...)
 	}
 	return http1.Head{Status: h.StatusCode(), Lines: lines}
 }

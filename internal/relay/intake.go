@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/kvrouter/kvrouter/internal/dialect"
@@ -66,6 +67,12 @@ func (in *intake) readHeaders() *dialect.Refusal {
 			if !bytes.EqualFold(value, []byte("identity")) {
 				in.encoding = string(value)
 			}
+		case "X-Router-Hold":
+			hold, err := strconv.ParseBool(string(value))
+			if err != nil {
+				return badRequest("X-Router-Hold must be true or false.")
+			}
+			j.holds = hold
 		case "X-Router-Precision":
 			j.pin = routing.Precision(strings.ToLower(string(value)))
 		default:

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -33,6 +34,7 @@ type job struct {
 	pools        []string // that its tenant is pinned to
 	pin          routing.Precision
 	tenant       string
+	holds        bool // Tool calls and structured output may be held until they are whole.
 	batch        bool
 	session      uint64 // names the conversation: by the client's header, or else by its first messages
 	namedSession uint64 // by the header alone; 0 without one
@@ -76,11 +78,16 @@ func (j *job) need() dispatch.Need {
 	}
 }
 
+// detached reports whether the job only watches a response that runs by itself. Such a stream is relayed as it is,
+// and a response that has been cancelled is no failure of its replica.
+func (j *job) detached() bool { return j.route.light || j.body.Background() }
+
 // call is one HTTP request that carries a job's headers and body to a replica.
 type call struct {
 	method, path string
 	traceLines   []byte
-	edits        []inspect.Edit // beside the job's own
+	body         *inspect.Request // nil for the job's own
+	edits        []inspect.Edit   // beside the job's own
 }
 
 // send makes a call on a lease, and feeds the reply to the receiver.
@@ -92,7 +99,7 @@ func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error
 	if lease.Fallback != "" {
 		c.edits = append(slices.Clip(c.edits), inspect.Set(inspect.Model, jsonscan.Quote(lease.Fallback)))
 	}
-	pieces := j.body.Splice(make([][]byte, 1, usualPieces), append(slices.Clip(j.edits), c.edits...))
+	pieces := cmp.Or(c.body, &j.body).Splice(make([][]byte, 1, usualPieces), append(slices.Clip(j.edits), c.edits...))
 	size := 0
 	for _, piece := range pieces {
 		size += len(piece)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -23,7 +24,7 @@ func (j judge) reply(status int, c *sse.Chunk) reason {
 		return j.status(status, c.Message)
 	case j.mayBeCut(c) && j.wasCut(c.Usage):
 		return contextLimit
-	case aborted(c), c.Failed && !j.job.route.light:
+	case c.Failed && !j.job.route.light:
 		return replicaError
 	}
 	return ""
@@ -89,7 +90,8 @@ func (j judge) wasCut(u timing.Usage) bool {
 	return u.PromptTokens+u.OutputTokens >= j.lease.Placement.MaxLen && (asked == 0 || u.OutputTokens < asked)
 }
 
-func aborted(c *sse.Chunk) bool { return string(c.Finish) == "abort" }
+// aborted reports whether c ends an answer that the engine has given up.
+func (j judge) aborted(c *sse.Chunk) bool { return dialect.Aborted(c) && !j.job.detached() }
 
 // mentions looks for any of these phrases, which must be in lower case.
 func mentions(message []byte, phrases ...string) bool {

@@ -80,10 +80,10 @@ func (rl *Relay) sendCopy(j *job, pool string) {
 		return
 	}
 	defer lease.Close()
-	whole, a := rl.Memory.New(), newAnswer(rl, j.route, new(discard), arrival)
+	whole, a := rl.Memory.New(), newAnswer(rl, j, new(discard), arrival)
 	defer whole.Release()
-	defer a.transcript.Release()
-	a.source = lease
+	defer a.release()
+	a.source, a.held = lease, hold{off: true}
 	try := attempt{job: j, answer: &a, lease: lease, whole: &whole, onOutput: func(time.Duration) {}}
 	rec := record.Request{Record: a.record(try.run().record.Outcome), Labels: a.labels(), Arrival: arrival}
 	j.grade(&rec)

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/buffers"
@@ -27,35 +28,42 @@ type request struct {
 	answer   answer
 	failover failover
 
-	outcome timing.Outcome
-	refusal *dialect.Refusal // the gateway's own error, if it gave one
+	streaming atomic.Bool // A head has been sent, perhaps by the keep-alive.
+	outcome   timing.Outcome
+	refusal   *dialect.Refusal // the gateway's own error, if it gave one
 }
 
 func newRequest(rl *Relay, x *http1.Exchange) *request {
 	settings := rl.Settings()
 	x.SetPatience(settings.Timeouts.Stall)
 	r := &request{relay: rl, arrival: rl.Clock.Now(), client: newClient(x, settings.CORS.Origins), raw: rl.Memory.New(), outcome: timing.Failed}
-	r.job = job{id: r.client.id, settings: settings}
+	r.job = job{id: r.client.id, settings: settings, holds: settings.Failover.Hold}
 	return r
 }
 
 // forward has a replica serve the request, and records it whatever happens.
 func (r *request) forward() {
 	r.trace = startTrace(r.relay, r.client.exchange.Header, r.job.route.operation, r.arrival)
-	r.answer = newAnswer(r.relay, r.job.route, r, r.arrival)
+	r.answer = newAnswer(r.relay, &r.job, r, r.arrival)
 	defer r.end()
 	in := intake{request: r}
 	if refused := in.run(); refused != nil {
 		r.refuse(refused)
 		return
 	}
+	r.answer.start(&r.job)
 	r.failover = failover{relay: r.relay, job: &r.job, answer: &r.answer, trace: &r.trace}
 	r.failover.run(r.client.context())
 }
 
-func (r *request) begun() bool { return r.client.exchange.Begun() }
+func (r *request) begun() bool { return r.streaming.Load() }
 
-func (r *request) send(head http1.Head, part []byte) error { return r.client.stream(head, part, false) }
+func (r *request) send(head http1.Head, part []byte) error {
+	if !r.streaming.Load() {
+		r.streaming.Store(true)
+	}
+	return r.client.stream(head, part, false)
+}
 
 func (r *request) finish(head http1.Head, part []byte, outcome timing.Outcome) error {
 	r.settle(outcome)
@@ -69,11 +77,15 @@ func (r *request) reply(head http1.Head, body []byte, outcome timing.Outcome) er
 
 func (r *request) refuse(e *dialect.Refusal) {
 	outcome := outcomeOfRefusal(e)
-	if r.begun() {
+	if r.answer.begun {
 		outcome = timing.Failed
 	}
 	r.refusal = e
 	r.settle(outcome)
+	if r.client.events {
+		_ = r.client.stream(http1.Head{}, r.answer.transcript.ErrorEvents(e.Status, r.client.dialect.ErrorBody(e)), true)
+		return
+	}
 	r.client.refuse(e)
 }
 
@@ -94,8 +106,8 @@ func (r *request) settle(outcome timing.Outcome) {
 
 // end releases all that the request holds, and emits its one record.
 func (r *request) end() {
+	r.answer.release()
 	r.settle(r.outcome)
-	r.answer.transcript.Release()
 
 	j, catalog, need := &r.job, r.relay.Dispatcher.Catalog(), r.job.need()
 	rec, assigned := r.report(), catalog.Assign(&need)

@@ -11,7 +11,6 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
-	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
@@ -63,6 +62,7 @@ type result struct {
 	record  timing.Record // of this attempt alone, timed from sent
 	salted  bool
 	resumed bool
+	added   bool // The client has been sent output of this attempt.
 	costly  bool // The replica is at fault and has not died, so a retry must be paid from the retry budget.
 	died    bool // The replica has died since the attempt began, so what it did says nothing of the process that follows.
 
@@ -100,9 +100,7 @@ func (f *failure) isCut() bool {
 }
 
 // isAbort reports whether the engine gave the request up without an error, as it does when it is told to stop.
-func (f *failure) isAbort() bool {
-	return errors.Is(f.err, errAborted) || f.status == http.StatusOK && f.reason == replicaError && !sse.Parse(f.body).Failed
-}
+func (f *failure) isAbort() bool { return errors.Is(f.err, errAborted) }
 
 func failureOf(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {

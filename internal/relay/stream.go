@@ -3,6 +3,7 @@ package relay
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/buffers"
@@ -10,10 +11,6 @@ import (
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
-
-// commentHold is how long after a request's arrival comments are kept from the client.
-// Sending one fixes the reply's status, but after this long it is worth more as a sign of life.
-const commentHold = 10 * time.Second
 
 var (
 	errEndedEarly = errors.New("the stream ended before the answer did")
@@ -38,9 +35,10 @@ type stream struct {
 	outcome  timing.Outcome // once it has ended
 	splitter sse.Splitter
 	reader   sse.Reader
-	seam     *dialect.Seam // nil unless the client has had chunks from another attempt
-	comments []byte        // that came before the first event
-	held     []byte        // a last chunk, until the usage shows whether the answer was cut
+	seam     *dialect.Seam // nil unless the client has had events from elsewhere
+	opened   bool          // An event has come.
+	mayBeCut bool          // The answer has ended for its length, and its usage will show whether that was the replica's limit.
+	added    bool          // The client has been sent output.
 
 	// These belong to the read in hand.
 	now   time.Duration
@@ -55,14 +53,13 @@ func (s *stream) feed(data []byte) error {
 	}
 	scratch := buffers.Borrow()
 	defer scratch.Return()
+	s.lock()
+	defer s.unlock()
 	before := s.phase
-	s.now, s.heard, s.out = s.attempt.answer.relay.Clock.Now(), false, append(scratch[:0], s.comments...)
+	s.now, s.heard, s.out = s.attempt.answer.relay.Clock.Now(), false, scratch[:0]
 	err := s.splitter.Feed(data, s.take)
 	out := s.out
-	s.out, s.comments = nil, nil
-	if s.mayHold(out) {
-		out, s.comments = nil, bytes.Clone(out)
-	}
+	s.out = nil
 	if s.write(out) != nil {
 		s.phase = before
 		return errLeft
@@ -70,37 +67,48 @@ func (s *stream) feed(data []byte) error {
 	return err
 }
 
-// mayHold reports whether out is only comments, which can wait.
-func (s *stream) mayHold(out []byte) bool {
-	answer := s.attempt.answer
-	return !answer.transcript.Open() && s.phase != ended && !answer.sink.begun() && s.now-answer.arrival < commentHold && len(out) < buffers.ScratchSize
+// lock takes the answer from its keep-alive. The time until unlock is not counted against the replica, since the client may be slow.
+func (s *stream) lock() {
+	s.attempt.lease.Pause()
+	s.attempt.answer.lock()
+}
+
+func (s *stream) unlock() {
+	s.attempt.answer.unlock()
+	s.attempt.lease.Resume(s.heard || s.phase == ended)
 }
 
 func (s *stream) write(out []byte) (err error) {
 	a := s.attempt
-	a.lease.Pause()
 	if s.phase == ended {
 		// The lease is released before the client knows, since it may send its next request at once.
 		s.reportProgress()
 		a.release(s.outcome)
+		a.answer.alive.stop()
 		err = a.answer.sink.finish(a.head, out, s.outcome)
 	} else if len(out) > 0 {
 		err = a.answer.sink.send(a.head, out)
-		a.head.Lines = nil
+		a.head.Lines, a.answer.alive.head.Lines, a.answer.begun = nil, nil, true
 	}
 	s.reportProgress()
-	a.lease.Resume(s.heard || s.phase == ended)
 	return err
 }
 
 func (s *stream) reportProgress() {
-	if a := s.attempt; a.lease.Progress(a.timer.Events()) {
+	a := s.attempt
+	if a.lease.Progress(a.timer.Events()) {
 		a.onOutput(s.now)
+	}
+	if a.answer.transcript.Obstructed() {
+		a.lease.SetMovable(false)
 	}
 }
 
 // close follows the end of the replica's reply, which ended with err. It returns an error unless the client has its whole answer.
 func (s *stream) close(err error) (timing.Outcome, error) {
+	s.lock()
+	defer s.unlock()
+	s.attempt.answer.forgetAttempt()
 	switch {
 	case s.phase == complete:
 		s.end(timing.OK)
@@ -132,15 +140,26 @@ func (s *stream) take(event []byte) error {
 		a.usage = c.Usage
 	}
 	s.heard = s.heard || c.JSON && a.timer.Events() > 0 // A comment shows only that the server in front of the engine lives.
-	if s.seam == nil {
-		return s.consider(event, &c)
+	if c.JSON && !s.opened {
+		s.opened = true
+		if t := &a.answer.transcript; s.seam == nil && t.Open() {
+			s.seam = t.Repeat() // The client has had only an opening, perhaps the gateway's own.
+		}
 	}
-	return s.join(event, &c)
+	switch {
+	case c.Failed:
+		return s.considerError(event, &c)
+	case c.Finishes > 0 && a.judge().aborted(&c):
+		return errAborted
+	case s.seam != nil:
+		return s.join(event, c)
+	}
+	return s.consider(event, &c)
 }
 
-// join passes an event through the seam.
-func (s *stream) join(event []byte, c *sse.Chunk) error {
-	joined, err := s.seam.Join(event, c)
+// join passes an event through the seam. It takes a copy of the Chunk, so that only this path allocates one.
+func (s *stream) join(event []byte, c sse.Chunk) error {
+	joined, stopped, err := s.seam.Join(event, &c)
 	if err != nil {
 		return &failure{reason: notResumable, err: err}
 	}
@@ -150,58 +169,71 @@ func (s *stream) join(event []byte, c *sse.Chunk) error {
 			return err
 		}
 	}
-	if s.phase == ended && !c.Done {
-		return errEnough // A stop string lay across the seam. Closing the connection stops the engine.
+	if stopped {
+		return errEnough // Closing the connection stops the engine.
 	}
 	return nil
 }
 
-// consider emits an event, unless it shows that another replica must take over.
+// consider passes an event on, unless it shows that the answer was cut and another replica may have room for the rest.
 func (s *stream) consider(event []byte, c *sse.Chunk) error {
 	a := s.attempt
-	switch {
-	case c.Failed:
-		return s.considerError(event, c)
-	case c.Done && s.held == nil && !a.job.route.dialect.MayEnd(&a.answer.transcript):
-		return errEndedEarly
-	case c.Finishes > 0 && aborted(c):
-		return errAborted
-	case c.Finishes > 0 && a.judge().mayBeCut(c) && s.resumable():
-		s.held = bytes.Clone(event)
-		return nil
-	case s.held != nil && c.UsageOnly() && a.judge().wasCut(c.Usage):
-		return &failure{reason: contextLimit, ending: [][]byte{s.held, bytes.Clone(event), []byte(dialect.Done)}}
-	case s.held != nil && (c.JSON || c.Done):
-		held := sse.Parse(sse.Data(s.held))
-		s.emit(s.held, &held)
-		s.held = nil
+	a.answer.time(c, s.now)
+	if c.Finishes > 0 {
+		s.mayBeCut = a.judge().mayBeCut(c) && s.resumable()
 	}
-	s.emit(event, c)
-	return nil
+	if s.mayBeCut && c.UsageOnly() && a.judge().wasCut(c.Usage) {
+		return &failure{reason: contextLimit, ending: slices.Concat(a.answer.held.list(), [][]byte{bytes.Clone(event)}, a.job.route.dialect.Closing())}
+	}
+	if c.Calls && a.answer.held.calls && !s.mayBeCut && !(dialect.Blank(c.Text) && dialect.Blank(c.Thought)) {
+		output, calls := dialect.SplitCalls(event)
+		first, second := sse.Parse(sse.Data(output)), sse.Parse(sse.Data(calls))
+		return errors.Join(s.pass(output, &first), s.pass(calls, &second))
+	}
+	return s.pass(event, c)
 }
 
 // resumable reports whether the stream could go on elsewhere, even after more text.
 func (s *stream) resumable() bool {
 	a := s.attempt
-	return a.job.settings.Failover.Resume && !a.answer.transcript.Structured && a.job.body.Obstacle() == ""
+	return a.job.settings.Failover.Resume && !a.answer.held.off && a.answer.transcript.LaterObstacle() == ""
 }
 
 // considerError passes on an error that the request itself has caused, and fails the attempt on any other.
 func (s *stream) considerError(event []byte, c *sse.Chunk) error {
-	a := s.attempt
-	if why, status := a.judge().errorEvent(c, a.timer.Events() > 0); why != "" || s.seam != nil {
+	a, t := s.attempt, &s.attempt.answer.transcript
+	why, status := a.judge().errorEvent(c, a.timer.Events() > 0)
+	if why != "" || t.Output {
 		return answeredWith(why, status, sse.Data(event))
 	}
-	s.out = append(s.out, a.job.route.dialect.FrameError(sse.Data(event))...)
+	s.out = append(s.out, t.ErrorEvents(status, sse.Data(event))...)
 	s.end(timing.ClientError)
 	return nil
 }
 
-func (s *stream) emit(event []byte, c *sse.Chunk) {
-	s.out = s.attempt.answer.add(s.out, event, c, s.now)
+// pass holds an event, or emits it after those that were held.
+func (s *stream) pass(event []byte, c *sse.Chunk) error {
+	answer := s.attempt.answer
+	held, t := &answer.held, &answer.transcript
+	if s.mayBeCut && c.Finishes > 0 && !c.UsageOnly() || held.keeps(c, t) {
+		if held.add(event, c) || !c.JSON {
+			return nil
+		}
+		held.off = true
+		t.Obstruct("output that was too large to hold")
+	}
+	if (c.Done || c.Final) && !s.attempt.job.detached() && !t.MayEnd(held.finishes+c.Finishes) {
+		return errEndedEarly
+	}
+	s.added = s.added || c.Output || held.hasOutput
+	s.out = answer.add(held.release(answer, s.out), event, c)
+	if c.JSON {
+		answer.alive.last = s.now
+	}
 	if c.Done {
 		s.end(timing.OK)
 	} else if c.Final {
 		s.phase = complete
 	}
+	return nil
 }

@@ -38,7 +38,8 @@ func (w *wholeReply) feed(a *attempt, data []byte) error {
 }
 
 func (w *wholeReply) startPassing(a *attempt, data []byte) error {
-	w.passing = true
+	w.passing, a.answer.begun = true, true
+	a.answer.alive.stop()
 	start := *a.whole
 	defer start.Release()
 	*a.whole = a.answer.relay.Memory.New()

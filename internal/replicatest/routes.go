@@ -1,6 +1,7 @@
 package replicatest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -70,6 +71,7 @@ func (r *Replica) serve(p *process, w http.ResponseWriter, req *http.Request) {
 	case config.APIKey != "" && strings.HasPrefix(path, "/v1") && req.Header.Get("Authorization") != "Bearer "+config.APIKey:
 		reply(w, http.StatusUnauthorized, `{"error":"Unauthorized"}`)
 	case config.Routes[path] != nil:
+		req.Body = io.NopCloser(bytes.NewReader(body))
 		config.Routes[path](w, req)
 	case route == "GET /health":
 	case route == "GET /metrics":

@@ -20,15 +20,27 @@ type Chunk struct {
 
 	ID, Created, Model []byte // as JSON values
 
-	Choices    int
-	Text       []byte // the first choice's answer text
-	Output     bool   // generated text, reasoning or a tool call
-	Reasoning  bool   // reasoning is its only output
-	Structured bool   // it has output that Text does not hold: reasoning, tool calls or a further choice
-	Finish     []byte // the last finish reason
-	Finishes   int    // how many choices it finishes
-	Usage      timing.Usage
+	Choices   int
+	Text      []byte // the first choice's answer text
+	Thought   []byte // the first choice's reasoning
+	Calls     bool   // it has part of a tool call, or of any other output that is neither text nor reasoning
+	Output    bool   // generated text, reasoning or a tool call
+	Reasoning bool   // reasoning is its only output
+	Mark      Mark
+	Finish    []byte // the last finish reason, in the words of chat completions
+	Finishes  int    // how many choices it finishes
+	Usage     timing.Usage
 }
+
+// Mark is an event's place in the structure of a Messages or Responses stream, whose output comes in blocks.
+type Mark uint8
+
+// The marks. Most events have none.
+const (
+	Opening Mark = iota + 1
+	BlockStart
+	BlockEnd
+)
 
 // UsageOnly reports whether this is the extra chunk that stream_options.include_usage adds.
 func (c *Chunk) UsageOnly() bool { return c.Usage.Exact && c.Choices == 0 && !c.Failed }
@@ -101,14 +113,10 @@ func (c *Chunk) readErrorMember(s *jsonscan.Scanner, key []byte) {
 }
 
 func (c *Chunk) readChoice(s *jsonscan.Scanner) {
-	var text []byte
-	var reasoning, calls bool
-	first := c.Choices == 0
+	var text, thought []byte
+	var calls bool
 	for key := range s.Members {
 		switch string(key) {
-		case "index":
-			index, _ := count(s)
-			first = first && index == 0
 		case "text":
 			text, _ = s.String()
 		case "finish_reason":
@@ -122,8 +130,9 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 				case "content":
 					text, _ = s.String()
 				case "reasoning", "reasoning_content":
-					thought, _ := s.String()
-					reasoning = reasoning || len(thought) > 0
+					if value, _ := s.String(); len(value) > 0 {
+						thought = value
+					}
 				case "tool_calls":
 					for range s.Elements {
 						calls = true
@@ -134,12 +143,12 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 	}
 	c.Choices++
 	if c.Choices == 1 {
-		c.Text = text
+		c.Text, c.Thought = text, thought
 	}
-	answer := len(text) > 0 || calls
+	answer, reasoning := len(text) > 0 || calls, len(thought) > 0
 	c.Reasoning = (c.Reasoning || !c.Output && reasoning) && !answer
 	c.Output = c.Output || answer || reasoning
-	c.Structured = c.Structured || reasoning || calls || !first && answer
+	c.Calls = c.Calls || calls
 }
 
 func (c *Chunk) readUsage(s *jsonscan.Scanner) {

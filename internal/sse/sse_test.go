@@ -21,8 +21,8 @@ func TestChunks(t *testing.T) {
 		"data: {broken\n\n":    {},
 		chat(`{"role":"assistant","content":""}`, ""):                                 {JSON: true, ID: b(`"c1"`), Choices: 1, Text: b{}},
 		chat(`{"content":"\"error\""}`, `,"usage":null`):                              {JSON: true, ID: b(`"c1"`), Choices: 1, Text: b(`\"error\"`), Output: true},
-		chat(`{"reasoning_content":"hm"}`, ""):                                        {JSON: true, ID: b(`"c1"`), Choices: 1, Output: true, Reasoning: true, Structured: true},
-		chat(`{"tool_calls":[{"index":0}]}`, ""):                                      {JSON: true, ID: b(`"c1"`), Choices: 1, Output: true, Structured: true},
+		chat(`{"reasoning_content":"hm"}`, ""):                                        {JSON: true, ID: b(`"c1"`), Choices: 1, Thought: b("hm"), Output: true, Reasoning: true},
+		chat(`{"tool_calls":[{"index":0}]}`, ""):                                      {JSON: true, ID: b(`"c1"`), Choices: 1, Output: true, Calls: true},
 		chat(`{"tool_calls":[],"reasoning":null}`, ""):                                {JSON: true, ID: b(`"c1"`), Choices: 1},
 		"data:{\"choices\":\ndata:[{\"text\":\"a\",\"finish_reason\":\"stop\"}]}\n\n": {JSON: true, Choices: 1, Text: b("a"), Output: true, Finish: b("stop"), Finishes: 1},
 		`data: {"error": {"message": "dead", "code": 500}}` + "\n\n":                  {JSON: true, Failed: true, Message: b("dead"), Code: 500},
@@ -75,6 +75,7 @@ func FuzzStream(f *testing.F) {
 				quick, full := r.Read(event), Parse(Data(event))
 				for _, c := range []*Chunk{&quick, &full} {
 					c.ID, c.Created, c.Model, c.Message, c.Code = nil, nil, nil, nil, 0
+					c.Text, c.Thought = append([]byte(nil), c.Text...), append([]byte(nil), c.Thought...)
 				}
 				if !reflect.DeepEqual(quick, full) {
 					t.Fatalf("%q:\n got %+v\nwant %+v", event, quick, full)
