@@ -121,7 +121,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.do(chromedp.SendKeys("#token", "wrong"), chromedp.Click("#login button"))
 	b.expect(`text("#notice").includes("refused")`)
 	b.do(chromedp.SendKeys("#token", token), chromedp.Click("#login button"))
-	b.expect(`all("#pools article").length == 2 && all("#pools tbody tr").length == 3 && all(".chart .empty").length == 3 && !all("#notice").length`)
+	b.expect(`all("#pools article").length == 2 && all("#pools tbody tr").length == 3 && all(".chart .empty").length == 3 && !all(".notice").length`)
 	b.expect(`all(".models").every(e => e.textContent == %q)`, model)
 
 	if err := cmp.Or(g.ask(t.Context(), wantedID, model, 100), g.ask(t.Context(), "refused", "none", 100)); err != nil {
@@ -140,7 +140,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.expect(`text("#lengths").includes("break-even") && text("#headline").includes("3 of 3") && all("#requests tbody tr").length == 20`)
 
 	b.do(chromedp.Click("#pause"))
-	b.expect(`text("#pause") == "Paused"`)
+	b.expect(`text("#pause") == "Paused" && text("#notice").includes("paused")`)
 	b.do(chromedp.SendKeys("#wanted", wantedID), chromedp.Click("#find button"))
 	b.expect(`text("#request-id") == %q && text("#request .facts").includes(%q)`, wantedID, model)
 	b.do(chromedp.Click("#close"), chromedp.SendKeys("#wanted", "x"), chromedp.Click("#find button"))
@@ -148,7 +148,7 @@ func TestThePageInABrowser(t *testing.T) {
 	b.do(chromedp.Click("#requests tbody tr"))
 	b.expect(`all("#request .stack").length == 3 && text("#request").includes("chosen") && text("#request .decision").includes(" cost ")`)
 	b.do(chromedp.Click("#close"), chromedp.Click("#filters [value=missed]"))
-	b.expect(`text("#requests .link") == "refused" && text("#requests").includes("model not found")`)
+	b.expect(`!text("#requests").includes("model not found") && all("#requests .badge.good").length == 0`)
 	b.do(chromedp.Click("#filters [value='']"), chromedp.Click("#pause"))
 
 	for scheme, width := range map[string]int64{"light": 1280, "dark": 360} {

@@ -4,8 +4,7 @@ export const $ = selector => document.querySelector(selector);
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else if (name === "width%") element.style.width = `${value}%`;
+    if (name === "width%") element.style.width = `${value}%`;
     else if (value != null) element.setAttribute(name, value);
   }
   element.append(...children.flat(2).filter(child => child != null && child !== false && child !== ""));
@@ -39,13 +38,20 @@ export function tint(pool) {
 
 export const poolName = pool => el("span", { class: `pool ${tint(pool)}` }, pool || "none");
 
-// replace redraws a part, unless text in it is selected, and keeps its focus and sideways scrolling.
+// replace redraws a part by changing only what differs, so that a selection, the focus and scrolling survive.
 export function replace(part, ...children) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && part.contains(selection.anchorNode)) return;
-  const focused = part.contains(document.activeElement) && document.activeElement.dataset.key;
-  const offsets = [...part.querySelectorAll(".scroll")].map(box => box.scrollLeft);
-  part.replaceChildren(...children.flat().filter(Boolean));
-  part.querySelectorAll(".scroll").forEach((box, i) => { box.scrollLeft = offsets[i] ?? 0; });
-  [...part.querySelectorAll("[data-key]")].find(element => element.dataset.key === focused)?.focus({ preventScroll: true });
+  const next = children.flat().filter(Boolean), old = [...part.childNodes];
+  next.forEach((node, i) => (old[i] ? patch(old[i], node) : part.append(node)));
+  old.slice(next.length).forEach(node => node.remove());
+}
+
+function patch(old, next) {
+  if (old.isEqualNode(next)) return;
+  if (old.nodeName !== next.nodeName || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(next);
+  for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of next.attributes) {
+    if (name === "style") old.style.cssText = value; // The page's policy forbids setting it as an attribute.
+    else old.setAttribute(name, value);
+  }
+  replace(old, ...next.childNodes);
 }

@@ -1,7 +1,7 @@
 import { badge, el, figure, poolName, table, tint } from "./dom.js";
 import { age, brief, count, latency, percent, rate } from "./format.js";
 
-const KV_PRESSURE = 0.9, SLOW = 1.5;
+const KV_PRESSURE = 0.9, SLOW = 1.5, LISTED = 8;
 
 const over = (value, limit) => (limit != null && value > limit ? "bad" : null);
 const filled = ({ working_set_tokens: tokens, capacity_tokens: capacity }) => (capacity == null ? null : tokens / capacity);
@@ -38,8 +38,18 @@ function kvMeter({ kv_usage: usage, kv_tokens: tokens }) {
     el("div", {}, el("i", { "width%": 100 * (usage ?? 0), class: usage >= KV_PRESSURE ? "full" : null })), el("span", {}, percent(usage)));
 }
 
+function noteOn({ reason, slowdown, kv_usage: usage, waiting }) {
+  if (reason) return reason;
+  if (slowdown >= SLOW) return `${slowdown.toFixed(1)} times slower than its pool`;
+  return usage >= KV_PRESSURE && waiting > 0 ? "its KV cache is full, and requests wait" : null;
+}
+
+// severity is 0 for a replica that is in no trouble.
+const severity = replica => (replica.state === "down" ? 3 : replica.state === "draining" ? 1 : noteOn(replica) ? 2 : 0);
+const worstFirst = replicas => replicas.toSorted((a, b) => severity(b) - severity(a));
+
 function identity(replica) {
-  const note = replica.reason ?? (replica.slowdown >= SLOW ? `${replica.slowdown.toFixed(1)} times slower than its pool` : null);
+  const note = noteOn(replica);
   return [
     el("span", { class: "mono" }, replica.id), " ", el("small", {}, replica.url.replace("http://", "")),
     note && el("small", { class: replica.state === "down" ? "note bad" : "note warn" }, note),
@@ -68,13 +78,31 @@ const replicaColumns = [
   ["Cache index", cacheIndex, "extra"],
 ];
 
-function poolCard(pool, { replicas, objectives }) {
+// replicaTable shows the first few replicas, unless the reader has opened the list of this name.
+function replicaTable(columns, replicas, name, opened) {
+  const whole = opened.has(name);
+  return [
+    table(columns, whole ? replicas : replicas.slice(0, LISTED)),
+    replicas.length > LISTED && el("button", { type: "button", class: "more", "data-list": name }, whole ? "Show fewer" : `Show all ${replicas.length}`),
+  ];
+}
+
+export function trouble({ replicas }, opened) {
+  const troubled = worstFirst(replicas.filter(severity)), [who, state] = replicaColumns;
+  return troubled.length > 0 && el("div", { class: "card" },
+    el("h2", {}, `${troubled.length} of ${replicas.length} replicas ${troubled.length === 1 ? "needs" : "need"} a look`),
+    replicaTable([who, ["Pool", replica => poolName(replica.pool), "wrap"], state], troubled, "trouble", opened));
+}
+
+function poolCard(pool, { replicas, objectives }, opened) {
   const members = replicas.filter(replica => replica.pool === pool.name), minute = pool.last_minute;
-  const [model, ...more] = new Set(members.flatMap(replica => replica.models));
+  const [model, ...more] = pool.models;
   return el("article", { class: `card ${tint(pool.name)}` },
     el("div", { class: "bar" },
       el("h2", {}, poolName(pool.name)),
       pool.precision && badge(`${pool.precision.toUpperCase()} KV`),
+      pool.share != null && badge(`share ${+(100 * pool.share).toFixed(2)}%`),
+      pool.mirror != null && badge(`mirror ${+(100 * pool.mirror).toFixed(2)}%`),
       el("small", { class: "models", title: [model, ...more].join("\n") }, model, more.length > 0 && ` and ${more.length} more`)),
     el("div", { class: "figures" },
       figure("Requests/s", rate(minute.requests_per_second)),
@@ -83,7 +111,7 @@ function poolCard(pool, { replicas, objectives }) {
       figure("TPOT p95", latency(minute.p95_tpot_ms), over(minute.p95_tpot_ms, objectives.tpot_ms)),
       figure("Mean queue", latency(minute.mean_queue_ms)),
       figure("Cache hits", percent(minute.cached_share))),
-    members.length > 0 ? table(replicaColumns, members) : el("p", { class: "empty" }, `No replica. Demand: ${count(pool.demand)}.`));
+    members.length > 0 ? replicaTable(replicaColumns, worstFirst(members), `pool ${pool.name}`, opened) : el("p", { class: "empty" }, `No replica. Demand: ${count(pool.demand)}.`));
 }
 
-export const pools = status => status.pools.map(pool => poolCard(pool, status));
+export const pools = (status, opened) => status.pools.map(pool => poolCard(pool, status, opened));

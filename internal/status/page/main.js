@@ -1,13 +1,18 @@
+import { canaries } from "./canaries.js";
 import { latencyChart, lengthChart } from "./charts.js";
 import { $, replace } from "./dom.js";
-import { about, headline, pools } from "./fleet.js";
+import { about, headline, pools, trouble } from "./fleet.js";
 import { clock } from "./format.js";
+import { notice, notices } from "./notices.js";
 import { requestList, requestStory } from "./requests.js";
 
-const INTERVAL_MS = 2000, PATIENCE_MS = 8000, LISTED = 20;
+const INTERVAL_MS = 2000, PATIENCE_MS = 5000, LISTED = 20;
 
 let shown; // the last status and history
-let only = "", paused = false, timer, round = 0;
+let listed = { requests: [] }; // the requests in the table, with their query and time
+let only = "", paused = false, failure, held, pointer, timer, round = 0;
+const pages = []; // for each step to older requests, the number that they lie below
+const opened = new Set(); // the lists of replicas that are shown whole
 
 async function get(path) {
   const token = sessionStorage.getItem("token");
@@ -19,6 +24,11 @@ async function get(path) {
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
   throw Object.assign(new Error(body?.error?.message ?? `The gateway answered ${response.status}.`), { status: response.status });
+}
+
+function selectedIn() {
+  const selection = getSelection();
+  return selection.isCollapsed ? null : selection.anchorNode;
 }
 
 function say(where, message) {
@@ -41,26 +51,43 @@ function open(request) {
   $("dialog").showModal();
 }
 
-function draw(status, history, requests) {
+function drawNotices() {
+  replace($("#notice"), notices(shown?.status, { failure, paused }), held && !paused && !failure &&
+    notice("held", `The list of requests stands still while you point at it or select in it. It is from ${clock(listed.time)}.`));
+}
+
+function drawFleet() {
+  const { status } = shown;
+  $("#about").textContent = about(status);
+  replace($("#trouble"), trouble(status, opened));
+  replace($("#headline"), headline(status));
+  replace($("#canaries"), canaries(status));
+  replace($("#pools"), pools(status, opened));
+}
+
+// Rows must not move from under a pointer that is about to click one. Nothing else on the page ever stands still.
+function drawRequests(requests, query) {
+  const list = $("#requests");
+  const pointed = pointer === "mouse" && list.querySelector("tbody:hover");
+  held = query === listed.query && (pointed || list.contains(selectedIn()));
+  if (held) return;
+  listed = { requests: requests.slice(0, LISTED), query, time: shown.status.time };
+  replace(list, requestList(listed.requests));
+  $("#newer").disabled = pages.length === 0;
+  $("#older").disabled = requests.length <= LISTED;
+}
+
+function draw(query, status, history, requests) {
   shown = { status, history };
   $("#login").hidden = true;
   $("main").hidden = $("#pause").hidden = false;
-  $("main").classList.remove("stale");
-  say($("#notice"), "");
-  $("#about").textContent = about(status);
-  replace($("#headline"), headline(status));
-  replace($("#pools"), pools(status));
+  drawFleet();
   drawCharts();
-  // Rows must not move from under a pointer that is about to click one.
-  const list = $("#requests");
-  if (list.dataset.only !== only || !(matchMedia("(hover: hover)").matches && list.querySelector("tbody:hover"))) {
-    list.dataset.only = only;
-    replace(list, requestList(requests, open));
-  }
+  drawRequests(requests, query);
 }
 
 function askForToken() {
-  say($("#notice"), sessionStorage.getItem("token") ? "The gateway refused this token." : "");
+  replace($("#notice"), sessionStorage.getItem("token") && notice("bad", "The gateway refused this token."));
   sessionStorage.removeItem("token");
   $("main").hidden = $("#pause").hidden = true;
   $("#login").hidden = false;
@@ -71,16 +98,19 @@ function askForToken() {
 async function refresh() {
   clearTimeout(timer);
   const own = ++round;
+  const query = `requests?limit=${LISTED + 1}&only=${only}${pages.length > 0 ? `&before=${pages.at(-1)}` : ""}`;
   try {
-    const replies = await Promise.all([get("status"), get("history"), get(`requests?limit=${LISTED}&only=${only}`)]);
+    const replies = await Promise.all([get("status"), get("history"), get(query)]);
     if (own !== round) return;
-    draw(...replies);
+    failure = null;
+    draw(query, ...replies);
   } catch (error) {
     if (own !== round) return;
     if (error.status === 401) return askForToken();
-    say($("#notice"), shown ? `${error.message} What you see is from ${clock(shown.status.time)}.` : error.message);
-    $("main").classList.add("stale");
+    failure = error.message;
   }
+  $("main").classList.toggle("stale", failure != null);
+  drawNotices();
   if (!paused && !document.hidden) timer = setTimeout(refresh, INTERVAL_MS);
 }
 
@@ -101,9 +131,29 @@ for (const button of $("#filters").children) {
   button.addEventListener("click", () => {
     for (const other of $("#filters").children) other.ariaPressed = other === button;
     only = button.value;
+    pages.length = 0;
     refresh();
   });
 }
+
+$("#older").addEventListener("click", () => {
+  const last = listed.requests.at(-1).number;
+  if (last !== pages.at(-1)) pages.push(last);
+  refresh();
+});
+
+$("#newer").addEventListener("click", () => {
+  pages.pop();
+  refresh();
+});
+
+$("main").addEventListener("click", ({ target }) => {
+  const list = target.dataset.list, row = target.closest(".opens");
+  if (row && !row.contains(selectedIn())) open(listed.requests.find(request => request.number === Number(row.dataset.number)));
+  if (list == null) return;
+  if (!opened.delete(list)) opened.add(list);
+  drawFleet();
+});
 
 $("#pause").addEventListener("click", () => {
   $("#pause").ariaPressed = paused = !paused;
@@ -113,5 +163,6 @@ $("#pause").addEventListener("click", () => {
 
 $("#close").addEventListener("click", () => $("dialog").close());
 document.addEventListener("visibilitychange", () => document.hidden || paused || refresh());
+addEventListener("pointerover", event => { pointer = event.pointerType; }); // After a touch, :hover stays for good.
 addEventListener("resize", drawCharts);
 refresh();

@@ -15,22 +15,22 @@ const TERMS = [
 const words = code => code.replaceAll("_", " ");
 const seconds = s => latency(1000 * s);
 
-function outcome({ outcome, met_objectives: met }) {
+function outcome({ outcome, met_objectives: met, missed }) {
   if (outcome === "ok") return met ? badge("ok", "good") : badge("slow", "warn");
-  return badge(words(outcome), outcome === "failed" || outcome === "rejected" ? "bad" : "");
+  return badge(outcome === "cancelled" && missed ? "gave up" : words(outcome), missed ? "bad" : "");
 }
 
 function notes(request) {
   return [request.reason && words(request.reason), request.resumes > 0 ? "resumed" : request.attempts > 1 && "retried", request.spilled && "spilled",
-    request.held_ms > 0 && "waited for room", { evicted: "evicted", elsewhere: "cached elsewhere" }[request.cache_miss]]
+    request.meant_for && "fell back", request.held_ms > 0 && "waited for room", { evicted: "evicted", elsewhere: "cached elsewhere" }[request.cache_miss]]
     .filter(Boolean).map(note => badge(note));
 }
 
-export function requestList(requests, open) {
+export function requestList(requests) {
   if (requests.length === 0) return el("p", { class: "empty" }, "No such request has ended lately.");
   return table([
     ["Arrived", request => clock(request.time), "extra"],
-    ["Request", request => el("button", { type: "button", class: "link mono", "data-key": request.id }, request.id)],
+    ["Request", request => el("button", { type: "button", class: "link mono" }, request.id)],
     ["Outcome", outcome],
     ["Pool", request => poolName(request.pool)],
     ["Replica", request => request.replica, "mono extra"],
@@ -40,7 +40,7 @@ export function requestList(requests, open) {
     ["TTFT", request => latency(request.ttft_ms), "n"],
     ["TPOT", request => latency(request.tpot_ms), "n extra"],
     ["Notes", notes, "extra"],
-  ], requests, request => ({ class: "opens", click: () => open(request) }));
+  ], requests, request => ({ class: "opens", "data-number": request.number }));
 }
 
 function candidates(all) {
@@ -59,13 +59,17 @@ function candidates(all) {
 
 export function requestStory(request) {
   const placed = request.attempts > 0;
-  const facts = [["Arrived", clock(request.time)], ["Model", request.model], ["Tenant", request.tenant], ["Trace", request.trace_id]].filter(([, value]) => value);
+  const facts = [["Arrived", clock(request.time)], ["Model", request.model], ["Tenant", request.tenant], ["Replica", request.replica_url],
+    ["Trace", request.trace_id]].filter(([, value]) => value);
   const result = attempt => [
     attempt.failure ? badge(words(attempt.failure), "bad") : outcome(request),
     attempt.resumed && badge("continued the answer"), attempt.salted && badge("fresh cache_salt"),
+    attempt.error && el("small", { class: "note" }, attempt.error),
   ];
   return [
     el("p", { class: "facts" }, el("span", {}, outcome(request), notes(request)), facts.map(([label, value]) => el("span", {}, el("small", {}, label), " ", value))),
+    !request.met_objectives && el("p", { class: "decision ending" }, request.summary[0].toUpperCase(), request.summary.slice(1), ".",
+      request.error && el("small", { class: "note" }, request.error)),
     el("p", { class: "decision" }, request.decision),
     el("div", { class: "figures" },
       figure("Router's queue", latency(request.queue_ms)), figure("TTFT", latency(request.ttft_ms)), figure("TPOT", latency(request.tpot_ms)),
@@ -78,6 +82,6 @@ export function requestStory(request) {
         ["TTFT", latency(request.predicted_ttft_ms), latency(request.ttft_ms)],
       ])),
       el("section", {}, el("h3", {}, "Attempts"),
-        table([["Replica", attempt => attempt.replica, "mono"], ["Pool", attempt => poolName(attempt.pool)], ["Result", result, "wrap"]], request.history))),
+        table([["Replica", attempt => [el("span", { class: "mono" }, attempt.replica), el("small", { class: "note" }, attempt.url)], "wrap"], ["Pool", attempt => poolName(attempt.pool)], ["Result", result, "wrap"]], request.history))),
   ];
 }
