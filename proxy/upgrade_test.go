@@ -43,7 +43,7 @@ func runUpgrade(t *testing.T, next vllm.Config, test func(*upgrade)) {
 func (u *upgrade) turn(midway func()) (to, from int) {
 	var all []*exchange
 	for i := range conversations {
-		all = append(all, u.send(chat(vllm.Text(i, 20+i%40), 3)))
+		all = append(all, u.send(chat("", 3).with("messages", []message{{"user", vllm.Text(i, 20+i%40)}, {"assistant", "a"}, {"user", u.text(2)}})))
 		if time.Sleep(ms); i == conversations/2 {
 			midway()
 		}

@@ -107,6 +107,9 @@ func (c *conversations) returnShare(followUp bool) float64 {
 
 // recognise finds the conversation that t continues, and takes it out of the ring for the length of the turn.
 func (c *conversations) recognise(now time.Duration, t *Ticket, o *Options) {
+	if t.request.Copy {
+		return
+	}
 	c.lapse(now - c.seatTime(o))
 	v := c.byPrefix(t)
 	if v == nil {
@@ -146,7 +149,11 @@ func (c *conversations) byPrefix(t *Ticket) *conversation {
 }
 
 // seat counts a ticket that has just been placed.
-func (c *conversations) seat(t *Ticket) { c.countSeat(t.account, t.prompt) }
+func (c *conversations) seat(t *Ticket) {
+	if !t.request.Copy {
+		c.countSeat(t.account, t.prompt)
+	}
+}
 
 func (c *conversations) countSeat(a account, tokens float64) {
 	c.seated[a] += tokens
@@ -157,6 +164,9 @@ func (c *conversations) countSeat(a account, tokens float64) {
 
 // pause ends t's turn. If the replica did not compute it, the conversation is known as before, but has no seat.
 func (c *conversations) pause(now time.Duration, t *Ticket, computed bool, o *Options) {
+	if t.request.Copy {
+		return
+	}
 	c.lapse(now - c.seatTime(o))
 	if t.replica != nil {
 		c.countSeat(t.account, -t.prompt)

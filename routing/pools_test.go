@@ -48,3 +48,16 @@ func TestAnotherPolicyIsComparedWithCost(t *testing.T) {
 		t.Errorf("after a turn on %s, the next was placed thus: %+v", first.Replica, second)
 	}
 }
+
+func TestACopyLeavesAConversationWhereItIs(t *testing.T) {
+	g := newRig(t, Options{}, inPools("stable", "mirror")...)
+	q := g.prompt(20_000)
+	q.Pools = []string{"stable"}
+	g.serve(q, 10)
+	copied := q
+	copied.Pools, copied.Copy = []string{"mirror"}, true
+	g.serve(copied, 10)
+	if before := g.submit(g.extend(q, 100)).before.replica; before == nil || before.ID != "stable" {
+		t.Errorf("the next turn follows one on %+v", before)
+	}
+}

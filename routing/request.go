@@ -48,6 +48,7 @@ type Request struct {
 	PreferPools []string      // used if one of their replicas is eligible
 	PreferUntil time.Duration // the instant at which a request that still waits stops preferring them
 	NoWait      bool          // it gets ErrQueueFull in place of a wait
+	Copy        bool          // it repeats another request for a mirror, and is no turn of a conversation
 
 	TTFT, TPOT time.Duration // its own objectives; those of the Options if zero
 }

@@ -15,14 +15,21 @@ import (
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
 )
 
+// mirrored names router with usage records and a mirror.
+const mirrored = "router, mirrored"
+
 func main() {
 	var names []string
 	for _, s := range scenarios() {
 		names = append(names, s.name)
 	}
 	chosen := flag.String("scenarios", strings.Join(names, ","), "scenarios to run")
+	mirror := flag.Bool("mirror", false, "also run router with usage records and a mirror of 10%")
 	repeat := rig.Positive("repeat", 5, "runs of each, of which the median is shown")
 	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
+		if *mirror {
+			bench.Gateways = append(bench.Gateways, mirrored)
+		}
 		var wanted []scenario
 		for name := range strings.SplitSeq(*chosen, ",") {
 			i := slices.Index(names, name)

@@ -59,7 +59,11 @@ func (s scenario) measure(ctx context.Context, bench *rig.Bench, name string) ([
 		return nil, err
 	}
 	defer stop()
-	t.gateway, err = bench.Start(ctx, name, rig.Settings{Backends: t.fleet.urls})
+	settings := rig.Settings{Backends: t.fleet.urls}
+	if name == mirrored {
+		name, settings = rig.Router, rig.Settings{Backends: t.fleet.urls[1:], Mirror: t.fleet.urls[0]}
+	}
+	t.gateway, err = bench.Start(ctx, name, settings)
 	if err != nil {
 		return nil, err
 	}

@@ -18,9 +18,10 @@ func (l *Ledger) Share(ctx context.Context, member *cluster.Member) {
 	changes, repeats := time.NewTicker(shareInterval), time.NewTicker(repeatInterval)
 	defer changes.Stop()
 	defer repeats.Stop()
-	for ctx.Err() == nil {
+	for ended := false; !ended; {
 		select {
 		case <-ctx.Done():
+			ended = true
 		case <-changes.C:
 		case now := <-repeats.C:
 			member.Spent(l.All(now))

@@ -77,9 +77,10 @@ func (s *Store) merge(path string) error {
 func (s *Store) Run(ctx context.Context) {
 	ticker := time.NewTicker(saveInterval)
 	defer ticker.Stop()
-	for failed := false; ctx.Err() == nil; {
+	for failed, ended := false, false; !ended; {
 		select {
 		case <-ctx.Done():
+			ended = true
 		case <-ticker.C:
 		}
 		if !s.ledger.swapUnsaved(false) {

@@ -102,8 +102,9 @@ func (d *side) total(now time.Duration) *tally {
 	return all
 }
 
+// logMillis counts anything quicker as a millisecond, since no client would notice a ratio between such times.
 func logMillis(d time.Duration) float64 {
-	return math.Log(float64(max(d, time.Microsecond)) / float64(time.Millisecond))
+	return math.Log(float64(max(d, time.Millisecond)) / float64(time.Millisecond))
 }
 
 func oneIf(condition bool) float64 {

@@ -44,16 +44,17 @@ type placed struct {
 	Tenant    string `json:"tenant,omitempty"`
 	Batch     bool   `json:"batch,omitempty"`
 	Session   uint64 `json:"session,omitempty"` // a hash of the client's name for the conversation
+	Copy      bool   `json:"copy,omitempty"`    // for a mirror
 }
 
 func placedOf(ticket uint64, replica string, q routing.Request) placed {
-	return placed{ticket, replica, q.Model, q.Blocks, q.Bytes, q.Tokens, q.Messages, q.Media, q.MaxTokens, q.Sequences, q.Stream, q.Tenant, q.Batch, q.Session}
+	return placed{ticket, replica, q.Model, q.Blocks, q.Bytes, q.Tokens, q.Messages, q.Media, q.MaxTokens, q.Sequences, q.Stream, q.Tenant, q.Batch, q.Session, q.Copy}
 }
 
 func (p *placed) request(now time.Duration) routing.Request {
 	return routing.Request{
 		Model: p.Model, Blocks: p.Blocks, Bytes: p.Bytes, Tokens: p.Tokens, Messages: p.Messages, Media: p.Media,
-		MaxTokens: p.MaxTokens, Sequences: p.Sequences, Stream: p.Stream, Tenant: p.Tenant, Batch: p.Batch, Session: p.Session, Arrival: now,
+		MaxTokens: p.MaxTokens, Sequences: p.Sequences, Stream: p.Stream, Tenant: p.Tenant, Batch: p.Batch, Session: p.Session, Copy: p.Copy, Arrival: now,
 	}
 }
 

@@ -73,7 +73,8 @@ func (rl *Relay) mirror(original *job, body buffers.Buffer, pools []string) {
 // sendCopy makes one attempt, without the queue, retries or containment, all of which are shared with clients.
 func (rl *Relay) sendCopy(j *job, pool string) {
 	arrival, need := rl.Clock.Now(), j.need()
-	need.Arrival, need.CopyFor, need.NoWait, need.Tenant, need.Pin, need.OtherModels = arrival, pool, true, "", "", nil
+	need.Arrival, need.CopyFor, need.Copy, need.NoWait = arrival, pool, true, true
+	need.Tenant, need.Pin, need.Pools, need.OtherModels = "", "", nil, nil
 	lease, _, err := rl.Dispatcher.Acquire(context.Background(), need)
 	if err != nil {
 		rl.Recorder.AddDroppedCopy(pool, j.conversation(), arrival, !rl.Dispatcher.Catalog().Serves(pool))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/dialect"
+	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/http1"
 	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/record"
@@ -16,14 +17,15 @@ import (
 // request is one client's request, from its header to its record. It belongs to its connection's goroutine.
 // It is the sink of its own answer.
 type request struct {
-	relay   *Relay
-	arrival time.Duration
-	client  client
-	job     job
-	raw     buffers.Buffer // holds the job's body
-	keyID   string
-	slot    tenant.Slot
-	trace   requestTrace
+	relay    *Relay
+	arrival  time.Duration
+	client   client
+	job      job
+	raw      buffers.Buffer // holds the job's body
+	keyID    string
+	assigned dispatch.Assignment // when it arrived, so that a reload meanwhile is no fallback
+	slot     tenant.Slot
+	trace    requestTrace
 
 	answer   answer
 	failover failover
@@ -52,6 +54,9 @@ func (r *request) forward() {
 		return
 	}
 	r.answer.start(&r.job)
+	if !r.job.route.light {
+		r.assigned = r.relay.Dispatcher.Catalog().Assign(new(r.job.need()))
+	}
 	r.failover = failover{relay: r.relay, job: &r.job, answer: &r.answer, trace: &r.trace}
 	r.failover.run(r.client.context())
 }
@@ -109,17 +114,16 @@ func (r *request) end() {
 	r.answer.release()
 	r.settle(r.outcome)
 
-	j, catalog, need := &r.job, r.relay.Dispatcher.Catalog(), r.job.need()
-	rec, assigned := r.report(), catalog.Assign(&need)
+	j, rec := &r.job, r.report()
 	details := record.Details{Light: j.route.light, Batch: j.batch, Blocks: j.body.Blocks, Gaps: &r.answer.gaps, Conversation: j.conversation()}
 	if r.failover.job != nil && !j.route.light {
-		details.Sides = r.sides(&rec, &assigned)
+		details.Sides = r.sides(&rec)
 	}
-	details.Unserved = unserved(catalog, need, &rec, details.Sides)
+	details.Unserved = r.unserved(&rec, details.Sides)
 	r.relay.Recorder.Add(&rec, details)
 	r.trace.end(j.route, &rec)
-	if len(assigned.Mirrors) > 0 && r.outcome == timing.OK && !j.route.light {
-		r.relay.mirror(j, r.raw, assigned.Mirrors)
+	if len(r.assigned.Mirrors) > 0 && r.outcome == timing.OK {
+		r.relay.mirror(j, r.raw, r.assigned.Mirrors)
 	} else {
 		r.raw.Release()
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/kvrouter/kvrouter/internal/canary"
-	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/record"
 	"github.com/kvrouter/kvrouter/routing"
 )
@@ -18,9 +17,8 @@ func (j *job) conversation() record.Conversation {
 }
 
 // sides says which canaries a request that has ended is charged to, and whether they served it themselves.
-func (r *request) sides(rec *record.Request, assigned *dispatch.Assignment) (sides []record.Side) {
-	j := &r.job
-	servedBy := r.answer.source
+func (r *request) sides(rec *record.Request) (sides []record.Side) {
+	j, assigned, servedBy := &r.job, &r.assigned, r.answer.source
 	ownModel := servedBy == nil || servedBy.Fallback == ""
 	if len(assigned.Own) > 0 && ownModel {
 		side := record.Side{Name: assigned.Own[0], FellBack: servedBy != nil && !slices.Contains(assigned.Own, rec.Placement.Pool)}
@@ -47,7 +45,8 @@ func (r *request) sides(rec *record.Request, assigned *dispatch.Assignment) (sid
 }
 
 // unserved returns the pools that the request would have used, had they had a replica.
-func unserved(catalog *dispatch.Catalog, need dispatch.Need, rec *record.Request, sides []record.Side) []string {
+func (r *request) unserved(rec *record.Request, sides []record.Side) []string {
+	need := r.job.need()
 	switch {
 	case rec.Reason == "no_replica", rec.Reason == "model_not_found", slices.ContainsFunc(sides, func(s record.Side) bool { return s.FellBack }):
 	case rec.Placement.Spilled && rec.Placement.Precision == routing.FP8:
@@ -57,5 +56,5 @@ func unserved(catalog *dispatch.Catalog, need dispatch.Need, rec *record.Request
 	default:
 		return nil
 	}
-	return catalog.Unserved(need)
+	return r.relay.Dispatcher.Catalog().Unserved(need)
 }

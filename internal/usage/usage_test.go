@@ -42,7 +42,7 @@ func folderWith(t *testing.T, files map[string]string) string {
 func sum(t *testing.T, q Query) (string, []Damage) {
 	t.Helper()
 	var out strings.Builder
-	report, err := Sum(t.Context(), q)
+	report, err := Sum(context.Background(), q) //nolint:usetesting // It may be called in a bubble that t is outside of.
 	if err != nil || report.WriteCSV(&out) != nil {
 		t.Fatal(err)
 	}

@@ -89,9 +89,10 @@ func (w *Writer) Health() Health {
 func (w *Writer) Run(ctx context.Context) {
 	ticker := time.NewTicker(flushInterval)
 	defer ticker.Stop()
-	for ctx.Err() == nil {
+	for ended := false; !ended; {
 		select {
 		case <-ctx.Done():
+			ended = true
 		case <-ticker.C:
 		}
 		w.flush()

@@ -108,6 +108,11 @@ func (b *Bench) run(benchmark func(context.Context, *Bench) error) (err error) {
 	return benchmark(ctx, b)
 }
 
+// Command returns router with these arguments.
+func (b *Bench) Command(ctx context.Context, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, b.router, args...)
+}
+
 // Note tells of progress, on standard error.
 func Note(format string, values ...any) { fmt.Fprintf(os.Stderr, format+"\n", values...) }
 

@@ -32,8 +32,11 @@ func (g *Gateway) configure() error {
 	var text string
 	switch bodyMiB := 64 + g.reloads; g.Name {
 	case Router:
-		text = fmt.Sprintf("listen: %s\nadmin: {listen: %q}\npools:\n  - backends: [\"%s\"]\nlimits: {body: %dMiB}\n",
-			g.listen, g.admin, strings.Join(g.settings.Backends, `", "`), bodyMiB)
+		text = fmt.Sprintf("listen: %s\nadmin: {listen: %q}\npools:\n  - backends: [\"%s\"]\n", g.listen, g.admin, strings.Join(g.settings.Backends, `", "`))
+		if g.settings.Mirror != "" {
+			text += fmt.Sprintf("  - {name: mirror, backends: [%q], mirror: 10%%}\nusage: {dir: %q}\n", g.settings.Mirror, g.path("usage"))
+		}
+		text += fmt.Sprintf("limits: {body: %dMiB}\n", bodyMiB)
 		if g.settings.Stall > 0 {
 			text += fmt.Sprintf("timeouts: {first_token: %v, stall: %[1]v}\n", g.settings.Stall)
 		}

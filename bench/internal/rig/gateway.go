@@ -20,6 +20,8 @@ type Settings struct {
 	Backends []string
 	// Stall is how long a replica may be silent before another is tried, where the gateway has such a setting.
 	Stall time.Duration
+	// Mirror is a replica that router sends copies of a tenth of the conversations. With one, router keeps usage records too.
+	Mirror string
 	// More is further lines of router's configuration.
 	More string
 	// Launcher is a command that executes the gateway's, such as prlimit with its flags.

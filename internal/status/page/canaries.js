@@ -22,9 +22,8 @@ const columns = [
 function card(canary) {
   const title = { share: `Canary ${canary.name}`, mirror: `Mirror ${canary.name}`, split: `Model ${canary.name} of ${canary.alias}` }[canary.kind];
   return el("article", { class: "card" },
-    el("div", { class: "bar" }, el("h2", {}, `${title} at ${share(canary.share)}`), verdict(canary.verdict),
-      el("small", { class: "models" }, `${count(canary.requests)} against ${count(canary.rest_requests)} requests in ${age(canary.span_ms)}`)),
-    el("p", { class: "reason" }, canary.reason),
+    el("div", { class: "bar" }, el("h2", {}, `${title} at ${share(canary.share)}`), verdict(canary.verdict)),
+    el("p", { class: "reason" }, canary.reason, " ", el("small", {}, `${count(canary.requests)} against ${count(canary.rest_requests)} requests in ${age(canary.span_ms)}`)),
     table(columns, canary.measures));
 }
 

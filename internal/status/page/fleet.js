@@ -91,7 +91,7 @@ export function trouble({ replicas }, opened) {
   const troubled = worstFirst(replicas.filter(severity)), [who, state] = replicaColumns;
   return troubled.length > 0 && el("div", { class: "card" },
     el("h2", {}, `${troubled.length} of ${replicas.length} replicas ${troubled.length === 1 ? "needs" : "need"} a look`),
-    replicaTable([who, ["Pool", replica => poolName(replica.pool), "wrap"], state], troubled, "trouble", opened));
+    replicaTable([who, ["Pool", replica => poolName(replica.pool)], state], troubled, "trouble", opened));
 }
 
 function poolCard(pool, { replicas, objectives }, opened) {
