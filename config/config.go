@@ -70,6 +70,10 @@ type Pool struct {
 	TLS       PoolTLS
 	KVEvents  KVEvents
 
+	Role         Role
+	Connector    Connector
+	MooncakePort int // 0 means DefaultMooncakePort
+
 	Models []string // These exist, and requests wait for them, even while the pool is empty.
 	Share  *float64 // of its models' conversations, from 0 to 1; with nil it takes what the other pools leave
 	Mirror *float64 // the part of its models' conversations that it gets copies of; a mirror serves no client
@@ -104,6 +108,7 @@ type Routing struct {
 	Policy       string
 	FP8MinTokens int // the length from which FP8 is preferred; 0 follows what is measured
 	Spill        bool
+	Split        routing.Splitting // empty leaves it to the cost of each request
 	SLO          SLO
 	MaxWait      time.Duration // of a conversation that waits for room in a cache; 0 is 24 TTFT objectives, or NoWait
 }

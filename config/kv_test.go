@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/kvrouter/kvrouter/config"
+	"github.com/kvrouter/kvrouter/routing"
 )
 
 func TestKVSettingsAreRead(t *testing.T) {
@@ -14,7 +15,16 @@ func TestKVSettingsAreRead(t *testing.T) {
 			t.Errorf("%s has %+v", pools[i].Name, pools[i].KVEvents)
 		}
 	}
-	for setting, want := range map[string]string{"kv_events: 70000": "auto, off or a port"} {
+	if p := pools[3]; p.Role != routing.Prefill || p.Connector != config.Mooncake || p.MooncakePort != 9000 {
+		t.Errorf("the prefillers are %+v", p)
+	}
+	for setting, want := range map[string]string{
+		"kv_events: 70000":                 "auto, off or a port",
+		"role: prefil":                     "both, prefill or decode",
+		"role: prefill, kv_connector: off": "needs a connector",
+		"kv_connector: mooncake":           "must be prefill or decode",
+		"mooncake_port: 9000":              "needs kv_connector: mooncake",
+	} {
 		_, err := config.Parse("router.yaml", []byte(`pools: [{backends: ["http://a"], `+setting+"}]"), environment())
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", setting, err)

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml/ast"
+
+	"github.com/kvrouter/kvrouter/routing"
 )
 
 func (d *decoder) config(c *Config) reader {
@@ -37,6 +39,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 		"routing": {
 			"policy":         scalar(d, &c.Routing.Policy, parseText),
 			"fp8_min_tokens": scalar(d, &c.Routing.FP8MinTokens, parseThreshold),
+			"split":          scalar(d, &c.Routing.Split, parseChoice("auto", routing.SplitAlways, routing.SplitNever)),
 			"spill":          scalar(d, &c.Routing.Spill, parseBool),
 			"max_wait":       scalar(d, &c.Routing.MaxWait, parseMaxWait),
 			"slo": d.section(fields{
@@ -85,10 +88,13 @@ func (d *decoder) certificate(t *TLS) fields {
 
 func (d *decoder) pool(p *Pool) reader {
 	return d.section(fields{
-		"name":      scalar(d, &p.Name, parseText),
-		"precision": scalar(d, &p.Precision, parseWord[Precision]),
-		"api_key":   d.secret(&p.APIKey),
-		"kv_events": scalar(d, &p.KVEvents, parseKVEvents),
+		"name":          scalar(d, &p.Name, parseText),
+		"precision":     scalar(d, &p.Precision, parseWord[Precision]),
+		"api_key":       d.secret(&p.APIKey),
+		"kv_events":     scalar(d, &p.KVEvents, parseKVEvents),
+		"role":          scalar(d, &p.Role, parseChoice("both", routing.Prefill, routing.Decode)),
+		"kv_connector":  scalar(d, &p.Connector, parseChoice("auto", Mooncake, NoConnector)),
+		"mooncake_port": scalar(d, &p.MooncakePort, parsePort),
 		"tls": d.section(fields{
 			"ca_file":     d.path(&p.TLS.CAFile),
 			"cert_file":   d.path(&p.TLS.CertFile),

@@ -146,6 +146,7 @@ func (r *report) checkPools(pools []Pool) {
 			r.addValue(key+".name", pool.Name, "is taken by the replicas of the pool that has no name; name that pool")
 		}
 		r.checkPrecision(key+".precision", pool.Precision)
+		r.checkTransfers(key, pool)
 		r.checkSecret(key+".api_key", pool.APIKey)
 		r.checkPair(key+".tls", pool.TLS.CertFile, pool.TLS.KeyFile)
 		r.checkSource(key, pool, pools[:i], addresses)

@@ -129,7 +129,7 @@ func needsRestart(old, next *config.Config) error {
 
 func routingOptions(c *config.Config) routing.Options {
 	return routing.Options{
-		Policy: c.Routing.Policy, FP8MinTokens: c.Routing.FP8MinTokens, NoSpill: !c.Routing.Spill, CompareWithCost: true,
+		Policy: c.Routing.Policy, FP8MinTokens: c.Routing.FP8MinTokens, NoSpill: !c.Routing.Spill, CompareWithCost: true, Split: c.Routing.Split,
 		TTFT: c.Routing.SLO.TTFT, TPOT: c.Routing.SLO.TPOT,
 		MaxWait: max(c.Routing.MaxWait, 0), NoAdmission: c.Routing.MaxWait == config.NoWait,
 		NoQueue: c.Limits.Queue == 0, QueueRequests: c.Limits.Queue, QueueBytes: c.Limits.QueueBytes, ReplicaConcurrency: c.Limits.ReplicaConcurrency,

@@ -48,7 +48,7 @@ func (o *offer) needsNoRoom(t *Ticket) bool {
 
 // admitting returns the offers whose replicas have a place for t's conversation. If there are none, t is to be held.
 func (r *Router) admitting(now time.Duration, t *Ticket, offers []offer) []offer {
-	if r.options.NoAdmission || t.prompt <= t.model.shortTokens {
+	if r.score != nil || r.options.NoAdmission || t.prompt <= t.model.shortTokens {
 		return offers
 	}
 	t.needs = math.Inf(1)

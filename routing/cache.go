@@ -29,13 +29,13 @@ func (o *offer) findCached(t *Ticket) {
 	}
 	o.match = p.cache.gpu.match(t)
 	if p.events.ever {
-		o.confirm(t)
+		o.match, o.counted = p.events.confirm(o.match, t, false)
 	}
 	if p.cache.host == nil {
 		return
 	}
-	if whole := p.cache.host.match(t); whole.blocks > o.match.blocks && whole.tokens > o.match.tokens {
-		o.match, o.restore, o.counted = whole, whole.tokens-o.match.tokens, Signal{}
+	if whole, counted := p.events.confirm(p.cache.host.match(t), t, true); whole.blocks > o.match.blocks && whole.tokens > o.match.tokens {
+		o.match, o.restore, o.counted = whole, whole.tokens-o.match.tokens, counted
 	}
 }
 

@@ -81,7 +81,7 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, usualRel
 	own := batch{t.sequences, t.prompt + t.sequences*t.output/2}
 	slowdown := c.step(own) - c[perStep]
 
-	o.Wait = waitWeight * p.backlog(now)
+	o.Wait = waitWeight * (p.backlog(now) + o.transfer)
 	o.compute = c.prefill(o.work)
 	o.Prefill = o.compute + o.restoreTime()
 	o.Decode = t.output * (c.step(others) + slowdown)
@@ -93,6 +93,9 @@ func (r *Router) price(now time.Duration, t *Ticket, o, warmest *offer, usualRel
 	}
 	if p.lacksAdapter(now, t.request.Model) {
 		o.Cache += adapterWeight * seconds(r.options.TTFT)
+	}
+	if t.isLeg && p.Role != Prefill {
+		o.Cache += copyWeight * o.compute
 	}
 	o.Memory = overflowWeight * o.Decode * p.overflow(t)
 	o.Cost = o.Wait + o.Prefill + o.Decode + o.Others + o.Cache + o.Memory

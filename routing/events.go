@@ -67,7 +67,7 @@ type witness struct {
 // noteEnd ties a computed prompt to the engine's blocks, or without events unties it. The prompt must still be pinned.
 func (f *followed) noteEnd(t *Ticket, record *timing.Record) {
 	counted := record.Exact && record.PromptTokens > 0 && t.sequences == 1
-	if counted && record.CachedKnown {
+	if counted && record.CachedKnown && t.prefill == nil {
 		f.err.add(min(math.Abs(float64(t.placement.CachedTokens-record.CachedTokens))/float64(record.PromptTokens), 1), 1, shareMemory)
 	}
 	if computed := record.Outcome == timing.OK || t.made > 0; !f.ever || !computed {
@@ -82,14 +82,11 @@ func (f *followed) noteEnd(t *Ticket, record *timing.Record) {
 		}
 		w.total = w.prompt + max(t.made, float64(record.OutputTokens))/t.sequences
 	}
-	for n := t.onGPU.last; n != nil; n = n.parent {
-		n.witness = w
+	for _, held := range [...]pin{t.onGPU, t.onHost} {
+		for n := held.last; n != nil; n = n.parent {
+			n.witness = w
+		}
 	}
-}
-
-// confirm cuts the offer's match down to what the events say is left of it.
-func (o *offer) confirm(t *Ticket) {
-	o.match, o.counted = o.replica.events.confirm(o.match, t, false)
 }
 
 // confirm returns what is left of a match, and the engine's own count of that.

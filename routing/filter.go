@@ -30,18 +30,21 @@ type offer struct {
 	alone   float64 // seconds that the request would take on this replica if it were cold and idle
 	busy    bool    // the replica could not start the request now
 
-	counted Signal // match.tokens as the engine counts them, if its events say
+	transfer float64 // seconds to fetch the prompt from another replica
+	counted  Signal  // match.tokens as the engine counts them, if its events say
 }
 
 // ttft predicts the seconds from now to the first token.
 func (o *offer) ttft(now time.Duration) float64 {
 	p := o.replica
-	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch())) + o.restoreTime()
+	return p.backlog(now) + p.curve.seconds(firstToken(o.work, p.batch())) + o.restoreTime() + o.transfer
 }
 
 func (o *offer) restoreTime() float64 { return o.replica.curve[perRestore] * o.restore }
 
-func (t *Ticket) allows(h listing) bool { return h.replica.state == Healthy && t.suits(h) }
+func (t *Ticket) allows(h listing) bool {
+	return h.replica.state == Healthy && t.suits(h) && (!t.isLeg || h.replica.prefillsForOthers())
+}
 
 func (t *Ticket) suits(h listing) bool {
 	q := &t.request
@@ -72,7 +75,7 @@ func (r *Router) eligible(now time.Duration, t *Ticket) []offer {
 	if len(q.Avoid) > 0 { // a margin, or room for all the output, is not worth a replica that has failed
 		offers = narrow(fitting(offers, t.contextLikely()), func(o *offer) bool { return !slices.Contains(q.Avoid, o.replica.ID) })
 	}
-	offers = fitting(offers, t.contextNeeded())
+	offers = t.byRole(fitting(offers, t.contextNeeded()))
 	if len(q.PreferPools) > 0 && now < q.PreferUntil {
 		offers = narrow(offers, func(o *offer) bool { return slices.Contains(q.PreferPools, o.replica.Pool) })
 	}

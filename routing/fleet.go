@@ -34,6 +34,9 @@ type Replica struct {
 	KVTokens      int     // 0 if unknown
 	NoPrefixCache bool
 
+	Role      Role
+	Transfers string // Replicas with the same value can exchange KV. It is empty without a connector.
+
 	HostCache    bool // it keeps a copy of its cache in host memory; one that is not declared is found from Signals.HostHits
 	HostKVTokens int  // the size of that; 0 if unknown
 }
@@ -75,7 +78,7 @@ func (r *Router) Upsert(now time.Duration, d Replica) {
 	if p == nil {
 		p = &replica{state: Down, stateSince: now, seed: xxh3.HashString(d.ID), ledger: newLedger(), cache: newCacheIndex(), scraped: scraped{density: 1}}
 		r.byID[d.ID], r.replicas = p, append(r.replicas, p)
-	} else if p.Pool == d.Pool && p.Precision == d.Precision && p.KVTokens == d.KVTokens &&
+	} else if p.Pool == d.Pool && p.Precision == d.Precision && p.KVTokens == d.KVTokens && p.Role == d.Role && p.Transfers == d.Transfers &&
 		p.NoPrefixCache == d.NoPrefixCache && p.HostCache == d.HostCache && p.HostKVTokens == d.HostKVTokens && slices.Equal(p.Models, d.Models) {
 		return
 	}
@@ -139,6 +142,7 @@ func (r *Router) index() {
 	}
 	r.models, r.pools, r.queue.recheck = models, pools, true
 	r.indexNames()
+	r.indexRoles()
 }
 
 func (r *Router) indexNames() {

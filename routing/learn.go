@@ -39,6 +39,7 @@ type pool struct {
 	meanPrefill    average // seconds
 	bias           average // of the latest log(measured / fitted)
 	decodes        int     // measurements of decoding
+	onlyPrefills   bool
 }
 
 func newPool(key poolKey) *pool {
@@ -53,7 +54,7 @@ func (p *pool) tokensPerEvent() float64 {
 }
 
 // known reports whether the pool's curve can be compared with the objectives.
-func (p *pool) known() bool { return p.trusted && p.decodes >= enoughSamples/2 }
+func (p *pool) known() bool { return p.trusted && (p.decodes >= enoughSamples/2 || p.onlyPrefills) }
 
 // expectedCurve is the curve to expect of p. Unless all the replicas compared have a good fit, they get one shape and scale,
 // which ranks them by their tokens and requests alone.
@@ -77,7 +78,13 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	if record.TPOT > t.tpot {
 		missed = 1
 	}
-	t.model.tpotMisses.add(missed, 1, shareMemory)
+	if !t.isLeg {
+		t.model.tpotMisses.add(missed, 1, shareMemory)
+	}
+	if t.prefill != nil { // Its cached tokens and its first token say nothing of its replica's cache and prefill.
+		t.learnDecoding(record, t.decoded(record))
+		return
+	}
 	if t.request.Media > 0 {
 		return // its time includes an encoder's
 	}
@@ -101,12 +108,7 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 		if record.TTFT > 0 {
 			r.ttftError.add(math.Abs(float64(t.placement.PredictedTTFT-record.TTFT))/float64(max(t.placement.PredictedTTFT, record.TTFT)), 1, shareMemory)
 		}
-		if steps := rest[perStep]; steps > 0 && record.Events > 1 {
-			p.pool.tokens.add(steps, 1, fitMemory)
-			p.pool.events.add(float64(record.Events-1), 1, fitMemory)
-			p.pool.decodes++
-			t.measure(rest, seconds(record.TPOT)*steps, steps/(steps+halfWeightSteps))
-		}
+		t.learnDecoding(record, rest)
 	case record.Exact:
 		for i := range first {
 			first[i] += rest[i]
@@ -120,6 +122,17 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	m.measured++
 	if m.measured%breakEvenPeriod == 0 {
 		r.findBreakEven(m, t.traffic.output.value)
+	}
+}
+
+// learnDecoding takes the tokens after the first of a stream, and what the replica did meanwhile.
+func (t *Ticket) learnDecoding(record *timing.Record, rest amounts) {
+	p := t.replica
+	if steps := rest[perStep]; steps > 0 && record.Events > 1 {
+		p.pool.tokens.add(steps, 1, fitMemory)
+		p.pool.events.add(float64(record.Events-1), 1, fitMemory)
+		p.pool.decodes++
+		t.measure(rest, seconds(record.TPOT)*steps, steps/(steps+halfWeightSteps))
 	}
 }
 

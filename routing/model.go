@@ -22,6 +22,7 @@ type baseModel struct {
 	tpotMisses average    // the share of recent answers that missed the TPOT objective
 
 	conversations *conversations
+	transfers     transfers
 	fairness      fairness
 	queueState
 }

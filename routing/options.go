@@ -28,6 +28,8 @@ type Options struct {
 	FP8MinTokens int    // prompts from this length on prefer FP8; 0 follows what is measured
 	NoSpill      bool   // the length preference yields only when its pool cannot serve the request
 
+	Split Splitting // when a request that can be split is
+
 	CompareWithCost bool // under another policy, each Placement also says what the cost policy would have chosen
 
 	TTFT, TPOT time.Duration // objectives; 5 s and 50 ms if zero
@@ -57,6 +59,9 @@ func (o Options) resolve() (Options, error) {
 	o.Policy = cmp.Or(o.Policy, costPolicy)
 	if !slices.Contains(Policies(), o.Policy) {
 		return o, fmt.Errorf("unknown policy %q: use one of %s", o.Policy, strings.Join(Policies(), ", "))
+	}
+	if o.Split != "" && o.Split != SplitAlways && o.Split != SplitNever {
+		return o, fmt.Errorf("unknown way to split %q", o.Split)
 	}
 	if o.FP8MinTokens < 0 || o.TTFT < 0 || o.TPOT < 0 || o.MaxWait < 0 || o.QueueRequests < 0 || o.QueueBytes < 0 || o.ReplicaConcurrency < 0 {
 		return o, errors.New("a routing threshold, objective or limit is negative")

@@ -39,6 +39,8 @@ type Request struct {
 	Arrival time.Duration
 	Session uint64 // a hash of the client's name for the conversation, or 0; it keeps a seat when the prompt is rewritten
 
+	Splittable bool // The caller can have one replica prefill for another; see Ticket.Prefill.
+
 	Retry      bool      // goes first, and is exempt from the queue's bounds
 	Avoid      []string  // replicas to use only if no other is eligible
 	Prefer     Precision // used if a replica of this precision is eligible
@@ -67,6 +69,8 @@ type Placement struct {
 
 	Miss Miss          // as the router expects; see MissGiven
 	Held time.Duration // how long it waited for room in a cache
+
+	Split *Split // nil unless another replica computes the prompt; the estimates of tokens are then that replica's
 
 	Candidates []Candidate // the cheapest few, the chosen one first
 	ByCost     Alternative // zero unless Options.CompareWithCost applies
@@ -121,6 +125,7 @@ type Ticket struct {
 	standing // in the queue
 	entry    // in a replica's ledger
 	indexed  // in its cache index
+	legs     // if it is split
 }
 
 // Placement reports where the request goes, once it has been placed.

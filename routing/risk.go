@@ -68,11 +68,11 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 	for i := 0; i < len(p.tickets); i += len(p.tickets)/sampledStreams + 1 {
 		s := p.tickets[i]
 		sampled++
-		if s.late {
+		if s.late || s.isLeg {
 			continue
 		}
 		made, late := 1.0, -min(max(s.workedBy-worked, 0), backlog) // a prefill is not stalled by those ahead of it
-		if s.phase == decoding {
+		if s.phase == decoding && !s.away {
 			made = max(s.made/s.sequences, 1) + max(seconds(now-s.madeAt)-(worked-s.workedAt), 0)/step
 			late = seconds(now-s.firstAt) - seconds(s.tpot)*(made-1)
 		}
@@ -87,6 +87,9 @@ func (r *Router) harm(now time.Duration, t *Ticket, o *offer) float64 {
 func (t *Ticket) ownRisk(now time.Duration, o *offer) float64 {
 	p := o.replica
 	timely := within(seconds(now-t.request.Arrival)+o.ttft(now), t.ttft)
+	if t.isLeg {
+		return 1 - timely
+	}
 	if len(p.tickets) == 0 { // its recent prefills may have come from one client in a loop, and say nothing of the next
 		return 1 - timely*within(p.curve.step(p.batchWith(t)), t.tpot)
 	}

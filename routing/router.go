@@ -31,6 +31,7 @@ type Router struct {
 	offers []offer
 	priced []offer
 	ranked [maxCandidates]*offer
+	split  splitScratch
 }
 
 // New returns a Router with no replicas.
@@ -101,14 +102,17 @@ func (r *Router) try(now time.Duration, t *Ticket) (held bool, err error) {
 		return false, nil
 	}
 	r.matchPrefixes(t, offers)
+	if offers = r.admitting(now, t, offers); len(offers) == 0 {
+		return true, nil
+	}
+	if r.trySplit(now, t, offers) {
+		return false, nil
+	}
 	if r.score != nil {
 		r.score(r, t, offers)
 		t.placement.ByCost = r.compareWithCost(now, t, offers)
 		r.place(now, t, r.cheapest(offers))
 		return false, nil
-	}
-	if offers = r.admitting(now, t, offers); len(offers) == 0 {
-		return true, nil
 	}
 	if ranked := r.rankByCost(now, t, offers); chooseOpen(t, ranked) {
 		r.place(now, t, ranked)
@@ -120,6 +124,13 @@ func (r *Router) try(now time.Duration, t *Ticket) (held bool, err error) {
 
 // place gives t to the first of the offers.
 func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
+	r.describe(now, t, ranked)
+	r.queue.served(t)
+	r.reserve(now, t, ranked[0])
+}
+
+// describe fills in t's placement.
+func (r *Router) describe(now time.Duration, t *Ticket, ranked []*offer) {
 	chosen := ranked[0]
 	t.placement = chosen.placement(now, t)
 	t.placement.Roomier, t.placement.Spilled = r.roomier(t, chosen.maxLen), r.spills(t, chosen.replica)
@@ -129,8 +140,6 @@ func (r *Router) place(now time.Duration, t *Ticket, ranked []*offer) {
 		o.Replica, o.CachedTokens = o.replica.ID, int(o.cached)
 		t.placement.Candidates[i] = o.Candidate
 	}
-	r.queue.served(t)
-	r.reserve(now, t, chosen)
 }
 
 func (o *offer) placement(now time.Duration, t *Ticket) Placement {
@@ -146,17 +155,22 @@ func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	r.placements++
 	t.placement.useEngineCount(o)
 	o.replica.lastPlacement = r.placements
-	t.model.fairness.placed += t.size()
 	o.replica.open(now, t, o)
 	o.replica.notePrompt(t, o)
 	o.replica.counted = false
-	t.model.conversations.seat(t)
+	if !t.isLeg { // A split request counts once.
+		t.model.fairness.placed += t.size()
+		t.model.conversations.seat(t)
+	}
 	t.late = now-t.request.Arrival+t.placement.PredictedTTFT > t.ttft
 }
 
 // Progress reports how many output events a stream has had so far. Call it at the first, then a few times a second.
 func (r *Router) Progress(now time.Duration, t *Ticket, events int) {
 	if events > 0 && (t.phase == prefilling || t.phase == decoding) {
+		if t.prefill != nil && t.made == 0 {
+			t.noteArrival(now)
+		}
 		t.replica.progress(now, t, events)
 	}
 }
@@ -167,11 +181,14 @@ func (r *Router) Finish(now time.Duration, t *Ticket, record timing.Record) {
 		return
 	}
 	computed := t.replica != nil && (record.Outcome == timing.OK || t.made > 0)
-	t.model.conversations.pause(now, t, computed, &r.options)
+	if !t.isLeg {
+		t.model.conversations.pause(now, t, computed, &r.options)
+	}
 	switch t.phase {
 	case queued:
 		r.queue.remove(t)
 	case prefilling, decoding:
+		t.endLeg(now)
 		t.replica.events.noteEnd(t, &record)
 		t.replica.close(now, t, computed)
 		t.replica.noteAnswer(now, t, max(t.made, float64(record.OutputTokens))/t.sequences, computed)

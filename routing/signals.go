@@ -60,6 +60,9 @@ func (r *Router) Observe(now time.Duration, id string, s Signals) {
 			*signal = Signal{}
 		}
 	}
+	if p.Transfers != "" && p.cache.host == nil {
+		s.HostHits = Signal{} // vLLM counts transfers there too.
+	}
 	p.settle(now)
 	p.noteExtremes()
 	p.observeLoad(s)

@@ -32,13 +32,13 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 	if t.overShare() && p.prefilling > 0 && p.remaining(now) > 0 {
 		return true
 	}
-	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > t.backlogLimit()
+	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > t.backlogLimit(p)
 	return backlogged || o.Memory > 0 || p.atEngineLimit() || p.keptFrom(t) || t.yieldsToStreams(now) && r.atTPOTLimit(t, o)
 }
 
 // backlogLimit is the most seconds of prefill that t is sent behind.
-func (t *Ticket) backlogLimit() float64 {
-	if t.model.tpotMisses.value > strainedMisses {
+func (t *Ticket) backlogLimit(p *replica) float64 {
+	if t.model.tpotMisses.value > strainedMisses && p.Role != Prefill {
 		return strainedBacklogShare * seconds(t.ttft)
 	}
 	return backlogShare * seconds(t.ttft)
@@ -52,6 +52,9 @@ func (t *Ticket) yieldsToStreams(now time.Duration) bool {
 // atTPOTLimit reports whether the replica's streams are at their TPOT objective, and less load would help them.
 func (r *Router) atTPOTLimit(t *Ticket, o *offer) bool {
 	p := o.replica
+	if t.isLeg && p.running.sequences == 0 {
+		return false
+	}
 	limit, slowdown, prefill := seconds(t.tpot), p.streamSlowdown(), p.prefillShare()
 	if t.model.overloaded() {
 		limit, prefill = limit*overloadedTPOT, prefill+min(o.compute/p.horizon, overloadedPrefill)

@@ -32,6 +32,7 @@ type planFlags struct {
 	agents     []string
 	loads      []float64 // the rate, or each number of agents; none for a search
 	size       bool
+	splitting  splitFlags
 	price      float64
 	resultJSON string
 }
@@ -70,6 +71,7 @@ It takes its data as replay does, and plans each model in the data apart. The ex
 	flags.Float64Var(&f.price, "gpu-price", 0, "of one replica's GPUs for an hour; --size then gives the cost of a million tokens")
 	flags.IntVar(&s.BF16, "bf16", 4, "replicas with a BF16 KV cache")
 	flags.IntVar(&s.FP8, "fp8", 4, "replicas with an FP8 KV cache")
+	f.splitting.register(flags, s)
 	f.profiles.register(flags)
 	flags.StringSliceVar(&f.selection.Models, "model", nil, "take only the rows of these models, and serve them from one fleet, as for adapters")
 	flags.StringSliceVar(&f.policies, "policy", nil, "any of "+strings.Join(routing.Policies(), ", ")+" (default: all; with --size, cost)")
@@ -109,7 +111,7 @@ func (f *planFlags) resolve(choice dataChoice) error {
 	}
 	f.scenario.Routing.NoAdmission = f.Changed("max-wait") && f.scenario.Routing.MaxWait == 0
 	f.scenario.Routing.Seed = f.selection.Seed
-	return cmp.Or(f.check(choice), f.profiles.resolve(f.Changed("profile")))
+	return cmp.Or(f.check(choice), f.splitting.resolve(f.Changed, &f.scenario), f.profiles.resolve(f.Changed("profile")))
 }
 
 // check refuses a value that is out of range, and a flag that the others leave without effect.

@@ -35,6 +35,10 @@ func TestPlanExitCodes(t *testing.T) {
 	for args, want := range map[string]int{
 		"--size --bf16 2":    exitUsage,
 		"--request-rate NaN": exitUsage,
+		"--split sometimes":  exitUsage,
+		"--prefill 8":        exitUsage,
+		"--size --prefill 1": exitUsage,
+		"--transfer-speed 5": exitUsage,
 		"--policy fastest":   exitUsage,
 		"--fp8 0 --no-spill": exitUsage,
 		"--data-dir here":    exitUsage,

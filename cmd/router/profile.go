@@ -112,3 +112,10 @@ func (p *modelProfiles) of(models string) (profile sim.Model, assumed bool) {
 	}
 	return p.general, !p.given && models != ""
 }
+
+func checkLink(speed float64) error {
+	if !(speed >= 0.01 && speed <= 10_000) {
+		return errors.New("--transfer-speed must be from 0.01 to 10000 gigabytes a second")
+	}
+	return nil
+}

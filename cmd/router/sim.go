@@ -23,6 +23,7 @@ const maxSimReplicas = 1024
 type simFlags struct {
 	bf16, fp8, port             int
 	host, control, name         string
+	link                        float64
 	maxModelLen                 int
 	profile                     profileFlags
 	noPrefixCache, printProfile bool
@@ -68,6 +69,7 @@ The actions are crash, fail, hang, pause, sleep, freeze, slow?factor=4, drop-eve
 	flags.BoolVar(&f.noPrefixCache, "no-prefix-cache", false, "switch prefix caching off")
 	flags.BoolVar(&f.NoCachedTokens, "no-cached-tokens", false, "leave cached_tokens out of usage")
 	flags.BoolVar(&f.KVEvents, "kv-events", false, "publish KV events, on ports that /kv_event_sources lists")
+	flags.Float64Var(&f.link, "transfer-speed", 0, "give the replicas a connector, over which KV moves at this many `GB/s`")
 	flags.StringVar(&f.APIKey, "api-key", "", "key to demand under /v1")
 	flags.StringVar(&f.control, "control", "", "`address` of the routes that inject faults")
 	flags.StringVar(&f.CrashOnPrompt, "crash-on-prompt", "", "a prompt with this `text` kills the engine")
@@ -87,6 +89,8 @@ func (f *simFlags) resolve() (err error) {
 		return errors.New("--speed must be between 0.001 and 10000")
 	case f.TokensPerChunk < 1 || f.TokensPerChunk > math.MaxInt32:
 		return errors.New("--tokens-per-chunk must be a count from 1")
+	case f.link != 0 && checkLink(f.link) != nil:
+		return checkLink(f.link)
 	case f.RestartAfter < 0:
 		return errors.New("--restart-after cannot be negative")
 	case f.noPrefixCache && f.CrashOnHit != "":
@@ -94,6 +98,9 @@ func (f *simFlags) resolve() (err error) {
 	}
 	if f.Model, err = f.profile.load(); err != nil {
 		return err
+	}
+	if f.link > 0 {
+		f.Model, f.Link = f.Model.WithLink(f.link), new(replica.Link)
 	}
 	f.Model.Name = cmp.Or(f.name, f.Model.Name)
 	for _, p := range []*sim.Profile{&f.Model.BF16, &f.Model.FP8} {

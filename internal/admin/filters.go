@@ -90,7 +90,7 @@ func conditionOf(name, value string) (condition, error) {
 		}
 		return choose(name, value, map[string]condition{
 			"missed":    (*record.Request).Missed,
-			"retried":   func(r *record.Request) bool { return len(r.Attempts) > 1 },
+			"retried":   (*record.Request).Retried,
 			"spilled":   func(r *record.Request) bool { return r.Placement.Spilled },
 			"fell_back": func(r *record.Request) bool { return r.MeantFor != "" },
 		})

@@ -56,6 +56,7 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 		MeanITL: millisIf(r.MeanITL, r.Events > 1), LongestITL: millisIf(r.LongestITL, r.Events > 1), TPOT: millisIf(r.TPOT, r.Events > 1),
 		PromptTokens: r.PromptTokens, PredictedPrompt: p.PromptTokens, OutputTokens: r.OutputTokens, Exact: r.Exact,
 		CachedTokens: status.Known(r.CachedTokens, r.CachedKnown), PredictedCached: p.CachedTokens,
+		Split:    splitView(p.Split),
 		Attempts: len(r.Attempts), History: []status.Attempt{}, Candidates: append([]routing.Candidate{}, p.Candidates...),
 	}
 	if r.Span.IsValid() {
@@ -64,7 +65,7 @@ func (a *Admin) requestView(r *record.Request) status.Request {
 	for _, attempt := range r.Attempts {
 		v.History = append(v.History, status.Attempt{
 			Replica: attempt.Replica, URL: attempt.URL, Pool: attempt.Pool, Failure: attempt.Failure, Error: attempt.Error, Fault: attempt.Fault, Resumed: attempt.Resumed,
-			Salted: attempt.Salted, Containment: attempt.Containment, Held: status.Millis(attempt.Held),
+			Salted: attempt.Salted, Leg: attempt.Leg, Containment: attempt.Containment, Held: status.Millis(attempt.Held),
 		})
 		if attempt.Resumed {
 			v.Resumes++

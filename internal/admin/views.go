@@ -64,6 +64,7 @@ func replicaView(p *dispatch.ReplicaState) status.Replica {
 		v.Conversations.Add(status.Seats{Seated: engine.Seated, WorkingSet: engine.WorkingSet, Capacity: status.Known(engine.SeatCapacity, engine.SeatCapacity > 0)})
 	}
 	v.HostTokens = status.Known(hostTokens, hostTokens > 0)
+	v.Transfers = transfersView(p.Transfers)
 	if v.CacheIndex = cacheIndexView(p); p.Cache.Followed {
 		v.ShadowTokens = p.Cache.GPUTokens
 	}

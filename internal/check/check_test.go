@@ -56,7 +56,16 @@ func TestEachFaultGivesItsFinding(t *testing.T) {
 		"an alias to no one": {settings: plain + "\naliases: {a: llama, b: mistral}", want: "problem alias_unserved"},
 		"a pin to no one":    {settings: plain + "\ntenants: [{name: t, keys: [canary], precision: fp8}]", want: "problem pin_unserved"},
 		"no publisher":       {replica: page("/kv_event_sources", 200, `{"0":{"endpoint":"tcp://*:5557"}}`), settings: plain, want: "advice kv_events_unreachable"},
-		"a mixed pool":       {settings: `pools: [{name: p, backends: ["http://r:8000", "http://fp8:8000"]}]`, want: "advice mixed_pool"},
+		"no connector":       {settings: `pools: [{name: p, role: decode, backends: ["http://r:8000"]}]`, want: "problem no_connector"},
+		"no partner":         {replica: vllm.Config{NIXL: true}, settings: `pools: [{name: p, role: decode, backends: ["http://r:8000"]}]`, want: "problem no_partner"},
+		"a mismatched pair": {
+			replica: vllm.Config{NIXL: true}, want: "problem mismatched_pair",
+			settings: `pools: [{name: p, role: prefill, backends: ["http://r:8000"]}, {name: q, backends: ["http://fp8:8000"]}]`,
+		},
+		"no bootstrap server": {
+			settings: `pools: [{name: p, role: prefill, kv_connector: mooncake, backends: ["http://r:8000"]}]`, want: "problem no_bootstrap, problem no_partner",
+		},
+		"a mixed pool": {settings: `pools: [{name: p, backends: ["http://r:8000", "http://fp8:8000"]}]`, want: "advice mixed_pool"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -67,7 +76,7 @@ func TestEachFaultGivesItsFinding(t *testing.T) {
 				var network vllm.Network
 				defer time.Sleep(time.Hour)
 				defer network.Start("r:8000", c.replica).Kill()
-				defer network.Start("fp8:8000", vllm.Config{CacheDtype: "fp8"}).Kill()
+				defer network.Start("fp8:8000", vllm.Config{CacheDtype: "fp8", NIXL: true}).Kill()
 				report := check.Run(t.Context(), cfg, check.Options{Timeout: 10 * time.Second, ReadOnly: c.readOnly, Dial: network.Dial})
 
 				var got []string

@@ -48,5 +48,6 @@ func checkFleet(cfg config.Config, replicas []Replica) []Finding {
 		}
 	}
 	f.judgePublishers(replicas)
+	f.judgePairs(replicas)
 	return f
 }

@@ -23,9 +23,11 @@ type Replica struct {
 	MaxModelLen *int             `json:"max_model_len"`
 	KVTokens    *int             `json:"kv_tokens"`
 	Publishers  []string         `json:"kv_event_publishers,omitempty"` // those that answered
+	Connector   string           `json:"kv_connector,omitempty"`
 	Findings    []Finding        `json:"findings"`
 
 	pool     config.Pool
+	pairing  string // what it must agree on with a replica to exchange KV
 	endpoint discovery.Endpoint
 }
 
@@ -67,6 +69,7 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	f.judgeCache(seen.Cache, r.pool.Precision)
 	pages := fleet.PagesOf(ctx, target, reach)
 	f.checkEvents(ctx, r, pages, seen.Cache.Engines, options)
+	f.checkConnector(ctx, r, pages, &seen, options)
 	if len(seen.Models) == 0 {
 		return
 	}
@@ -141,6 +144,9 @@ func (r *Replica) summary() string {
 	}
 	if r.MaxModelLen != nil {
 		facts = append(facts, fmt.Sprintf("context %d", *r.MaxModelLen))
+	}
+	if r.Connector != "" {
+		facts = append(facts, "connector "+r.Connector)
 	}
 	if len(r.Publishers) > 0 {
 		facts = append(facts, "KV events")

@@ -187,6 +187,7 @@ func (d *Dispatcher) assign(now time.Duration, l *Lease) bool {
 	l.tag = p.tagFor(l.need.Blocks, l.rank)
 	l.clusterTicket = d.cluster.Placed(engine, l.ticket)
 	p.addLease(l)
+	d.assignPrefill(now, l)
 	return true
 }
 

@@ -46,6 +46,7 @@ func (e *engineTable) add(now time.Duration, p *Replica) {
 		e.remove(now, p)
 	}
 	description := routing.Replica{
+		Role: p.pool.Role, Transfers: p.connector.pairing,
 		Pool: p.poolName(), Precision: p.precision(), KVTokens: p.report.Cache.Tokens / len(ids), NoPrefixCache: p.report.Cache.PrefixCachingOff,
 		HostCache: p.report.Cache.Host, HostKVTokens: p.report.Cache.HostTokens / len(ids),
 	}

@@ -41,6 +41,7 @@ type Lease struct {
 
 	// The Dispatcher's lock guards the rest.
 	ticket            *routing.Ticket
+	prefill           *Prefill // of a split request, until it is taken
 	clusterTicket     uint64
 	decided           chan struct{} // closes when a queued lease is placed or refused
 	refusal           error
@@ -148,6 +149,7 @@ func (l *Lease) Close() {
 	}
 	if !l.released {
 		now := d.clock.Now()
+		l.dropPrefill(now)
 		l.release(now, timing.Record{Outcome: timing.Cancelled})
 		d.serveQueue(now)
 	}

@@ -21,16 +21,17 @@ type Replica struct {
 	transport
 
 	// The Dispatcher's lock guards the rest.
-	listed   bool // A source names it. Otherwise it is about to be listed, or is finishing its requests.
-	reserved bool // A list that is being prepared names it, so it must not be dropped.
-	pool     config.Pool
-	joined   string // the name of the pool that it was last reviewed in
-	draining bool   // An operator has drained it.
-	standing discovery.Standing
-	report   fleet.Report
-	engines  []string // its ids in routing
-	leases   []*Lease
-	events   *subscription // nil until it has answered, and with kv_events off
+	listed    bool // A source names it. Otherwise it is about to be listed, or is finishing its requests.
+	reserved  bool // A list that is being prepared names it, so it must not be dropped.
+	pool      config.Pool
+	joined    string // the name of the pool that it was last reviewed in
+	draining  bool   // An operator has drained it.
+	standing  discovery.Standing
+	report    fleet.Report
+	engines   []string // its ids in routing
+	leases    []*Lease
+	connector connector
+	events    *subscription // nil until it has answered, and with kv_events off
 
 	tracker health.Tracker
 	verdict health.Verdict

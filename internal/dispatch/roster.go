@@ -163,6 +163,7 @@ func (r *Roster) watch(ctx context.Context, p *Replica, pool config.Pool, secure
 			r.dispatcher.update(func(now time.Duration) {
 				r.dispatcher.replicas.observe(now, p, report)
 				r.dispatcher.followEvents(now, p, report.Restarted)
+				r.dispatcher.followConnector(now, p, report.Restarted)
 			})
 		}
 		signal()

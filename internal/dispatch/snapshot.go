@@ -16,6 +16,7 @@ type ReplicaState struct {
 	Leases        int
 	Report        fleet.Report
 	Cache         CacheState
+	Transfers     TransferState
 	Engines       []routing.ReplicaStatus // what routing believes of each
 }
 
@@ -33,7 +34,7 @@ func (d *Dispatcher) Replicas() (states []ReplicaState) {
 		}
 		s := ReplicaState{
 			ID: p.ID, URL: p.url, Pool: p.poolName(), Precision: p.precision(), State: p.state, Reason: p.reason,
-			Leases: len(p.leases), Report: p.report, Cache: p.events.state(),
+			Leases: len(p.leases), Report: p.report, Cache: p.events.state(), Transfers: p.transferState(d.clock.Now()),
 		}
 		if !p.listed {
 			s.State, s.Reason = routing.Draining, "it is no longer listed"

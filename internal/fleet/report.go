@@ -63,7 +63,9 @@ type Cache struct {
 	Precision        string // "bf16" (any 16-bit format), "fp8" (any 8-bit float), another type's own name, or "" for unknown
 	Tokens           int    // capacity over all engines; 0 is unknown
 	PrefixCachingOff bool
-	Engines          int // data-parallel; 0 is unknown
+	Type             string // as vLLM names it
+	NIXL             bool   // It has the NixlConnector.
+	Engines          int    // data-parallel; 0 is unknown
 
 	Host       bool // it keeps a copy of the cache in host memory
 	HostTokens int  // the capacity of that, over all engines; 0 is unknown

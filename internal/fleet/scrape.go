@@ -32,6 +32,7 @@ const (
 	cacheConfig     = "vllm:cache_config_info"
 	loraRequests    = "vllm:lora_requests_info"
 	sleepState      = "vllm:engine_sleep_state"
+	nixlFailures    = "vllm:nixl_num_failed_transfers_total"
 	processStart    = "process_start_time_seconds"
 )
 
@@ -86,7 +87,7 @@ func (s *scraper) read(page []byte) (scrape, error) {
 		return label(m, "sleep_state") == "awake" && m.GetUntyped().GetValue() == 0
 	})
 	ranks := ranksOf(families[running].GetMetric())
-	found.cache.Engines = len(ranks)
+	found.cache.Engines, found.cache.NIXL = len(ranks), families[nixlFailures] != nil
 	if len(ranks) < 2 {
 		return found, nil
 	}
@@ -170,7 +171,7 @@ func (s *scraper) filterLines(page []byte) {
 		case cacheConfig, hostConfig:
 			s.settings = append(append(s.settings, line...), '\n')
 		case kvUsage, oldKVUsage, cacheHits, oldCacheHits, hostHits, cacheQueries, oldCacheQueries,
-			running, waiting, preemptions, promptTokens, outputTokens, loraRequests, sleepState, processStart:
+			running, waiting, preemptions, promptTokens, outputTokens, loraRequests, sleepState, nixlFailures, processStart:
 			s.samples = append(append(s.samples, line...), '\n')
 		}
 	}
@@ -202,7 +203,8 @@ func cacheOf(series []*dto.Metric) Cache {
 			}
 			return int(n)
 		}
-		cache.Precision = precisionOf(label(engine, "cache_dtype"))
+		cache.Type = label(engine, "cache_dtype")
+		cache.Precision = precisionOf(cache.Type)
 		cache.PrefixCachingOff = strings.EqualFold(label(engine, "enable_prefix_caching"), "false")
 		perEngine[label(engine, "engine")] = count("kv_cache_size_tokens")
 		// Blocks come summed over the engines. A model without a KV cache reports one.

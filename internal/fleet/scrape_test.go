@@ -32,7 +32,7 @@ vllm:cache_config_info{block_size="16",cache_dtype="fp8_e4m3",engine="1",kv_cach
 `
 
 func TestPagesOfEveryVersionAreRead(t *testing.T) {
-	both := scrape{started: known(1.7e9), cache: Cache{Precision: "fp8", Tokens: 2100, Engines: 2}, load: Load{
+	both := scrape{started: known(1.7e9), cache: Cache{Precision: "fp8", Type: "fp8_e4m3", Tokens: 2100, Engines: 2}, load: Load{
 		KVUsage: known(0.5), Running: known(3), Waiting: known(4), Preemptions: known(5), CacheHits: known(6), CacheQueries: known(7), Progress: known(89), Generated: known(9),
 	}, engines: []Load{
 		{KVUsage: known(0.25), Running: known(1), Waiting: known(4), Preemptions: known(5), CacheHits: known(6), CacheQueries: known(7), Progress: known(89), Generated: known(9)},
@@ -51,9 +51,9 @@ func TestPagesOfEveryVersionAreRead(t *testing.T) {
 		oldKVUsage + " 0.4":                   {load: Load{KVUsage: known(0.4)}},
 		kvUsage + " NaN\n" + running + " 0":   {load: Load{Running: known(0)}, cache: Cache{Engines: 1}},
 		waiting + " -1\n" + running + " +Inf": {cache: Cache{Engines: 1}},
-		settings(blocks+`,engine="0"`, blocks+`,engine="1"`):                                           {cache: Cache{Precision: "bf16", Tokens: 1600, PrefixCachingOff: true}},
+		settings(blocks+`,engine="0"`, blocks+`,engine="1"`):                                           {cache: Cache{Precision: "bf16", Type: "auto", Tokens: 1600, PrefixCachingOff: true}},
 		settings(`kv_cache_size_tokens="9"`, `kv_cache_size_tokens="9"`):                               {cache: Cache{Tokens: 9}},
-		settings(`kv_cache_size_tokens="None",num_gpu_blocks="1",block_size="16",cache_dtype="nvfp4"`): {cache: Cache{Precision: "nvfp4"}},
+		settings(`kv_cache_size_tokens="None",num_gpu_blocks="1",block_size="16",cache_dtype="nvfp4"`): {cache: Cache{Precision: "nvfp4", Type: "nvfp4"}},
 	} {
 		if got, err := s.read([]byte(page)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s\n got %+v, %v\nwant %+v", page, got, err, want)

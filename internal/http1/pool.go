@@ -32,6 +32,9 @@ type Pool struct {
 
 // Call lets other goroutines abort one Do. The zero value is ready.
 type Call struct {
+	// Once is for a request that must never arrive twice. It gets a new connection, since one on a stale connection is sent again.
+	Once bool
+
 	mu     sync.Mutex
 	cause  error
 	conn   *upstream
@@ -66,7 +69,7 @@ func (c *Call) hold(conn *upstream, cancel context.CancelFunc) error {
 // It returns nil only if the whole reply came. It has no timeout but Abort.
 func (p *Pool) Do(call *Call, request [][]byte, r Receiver) error {
 	var stale error
-	if conn := p.takeIdle(); conn != nil {
+	if conn := p.idleFor(call); conn != nil {
 		start := time.Now()
 		received, err := p.use(conn, call, request, r)
 		if err == nil || received || time.Since(start) > staleWithin {
@@ -106,6 +109,13 @@ func (p *Pool) use(conn *upstream, call *Call, request [][]byte, r Receiver) (re
 		err = cause
 	}
 	return received, err
+}
+
+func (p *Pool) idleFor(call *Call) *upstream {
+	if call.Once {
+		return nil
+	}
+	return p.takeIdle()
 }
 
 func (p *Pool) takeIdle() *upstream {

@@ -37,6 +37,7 @@ const (
 	reasoningEffort       Field = "reasoning_effort"
 	addSpecialTokens      Field = "add_special_tokens"
 	sessionID             Field = "session_id"
+	store                 Field = "store"
 	kvTransfer            Field = "kv_transfer_params"
 	ecTransfer            Field = "ec_transfer_params"
 )

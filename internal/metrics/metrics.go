@@ -25,8 +25,8 @@ type Metrics struct {
 	accounts   accounts
 	rollout
 
-	retries, resumes, refusals, reloads metric.Int64Counter
-	reloadFailed                        atomic.Bool
+	retries, resumes, splits, refusals, reloads metric.Int64Counter
+	reloadFailed                                atomic.Bool
 }
 
 // New makes a gateway's instruments. snapshot is called at each scrape.
@@ -37,6 +37,7 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 		return nil, err
 	}
 	m.retries = b.counter("router.retries", "Attempts after a request's first.")
+	m.splits = b.counter("router.splits", "Requests whose prompt one replica was to compute for another.")
 	m.resumes = b.counter("router.resumes", "Answers continued on another replica.")
 	m.refusals = b.counter("router.refusals", "Requests that the router itself refused.")
 	m.reloads = b.counter("router.reloads", "Reloads of the configuration.")
@@ -46,6 +47,9 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 
 	// A series that begins at zero lets rate() see its first event.
 	m.resumes.Add(context.Background(), 0)
+	for _, result := range []SplitResult{Transferred, PrefillFailed, TransferFailed} {
+		m.addSplits(result, 0)
+	}
 	m.reloads.Add(context.Background(), 0, reloadResult(true))
 	m.reloads.Add(context.Background(), 0, reloadResult(false))
 	return m, b.err

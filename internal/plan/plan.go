@@ -39,6 +39,10 @@ type Scenario struct {
 	Routing    routing.Options // with both objectives set
 	Attainment float64         // the share of requests that must meet them
 
+	Splits     bool    // The replicas have connectors.
+	Prefillers int     // of the replicas, those that only prefill
+	Link       float64 // gigabytes a second between replicas; 0 means sim.DefaultLink
+
 	OnRun func(Result) // if set, is told of every run
 }
 
@@ -76,6 +80,8 @@ type Result struct {
 	FP8MinTokens *int    `json:"fp8_min_tokens"` // at the end; null if FP8 had become overflow capacity
 	TTFTError    float64 `json:"ttft_prediction_error"`
 
+	Split *SplitResult `json:"split,omitempty"` // only with connectors
+
 	Agents *agents.Summary `json:"closed_loop,omitempty"` // with it, the figures above are those after the warm-up
 
 	load      float64 // what was asked of the run: a rate, or a number of agents
@@ -94,6 +100,8 @@ func (s *Scenario) Validate() error {
 		return ErrTooFew
 	case s.BF16 < 0 || s.FP8 < 0 || s.BF16+s.FP8 < 1 || max(s.BF16, s.FP8, s.BF16+s.FP8) > MaxReplicas:
 		return fmt.Errorf("a fleet has 1 to %d replicas, not %d BF16 and %d FP8", MaxReplicas, s.BF16, s.FP8)
+	case s.Prefillers < 0 || s.Prefillers >= s.BF16+s.FP8:
+		return fmt.Errorf("of %d replicas, 0 to %d can be left to prefill, not %d", s.BF16+s.FP8, s.BF16+s.FP8-1, s.Prefillers)
 	case s.Routing.TTFT <= 0 || s.Routing.TPOT <= 0:
 		return errors.New("the TTFT and TPOT objectives must be above 0")
 	case !(s.Attainment > 0 && s.Attainment <= 1):

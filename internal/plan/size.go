@@ -72,6 +72,8 @@ type Recommendation struct {
 	SpareFP8     int    `json:"spare_fp8_replicas"`
 	FP8MinTokens int    `json:"fp8_min_tokens,omitempty"` // the threshold to set; 0 leaves it to the gateway
 
+	Split SplitAdvice `json:"split"`
+
 	// Costs include the spares, and are in the currency of the price. They are left out if no price was given.
 	HourlyCost       float64 `json:"cost_per_hour,omitempty"`
 	MillionTokens    float64 `json:"cost_per_million_tokens,omitempty"` // input and output together
@@ -88,6 +90,9 @@ func (s *Scenario) Recommend(ctx context.Context, fleets []Result, price float64
 	r := &Recommendation{Policy: best.Policy, FP8MinTokens: best.threshold}
 	var err error
 	if r.SpareBF16, r.SpareFP8, err = s.spares(ctx, best); err != nil {
+		return nil, err
+	}
+	if r.Split, err = s.adviseSplit(ctx, best); err != nil {
 		return nil, err
 	}
 	r.BF16, r.FP8 = best.BF16+r.SpareBF16, best.FP8+r.SpareFP8

@@ -45,6 +45,7 @@ func (r *Report) writePart(w io.Writer, part *Part) error {
 	if err := writeRows(w, results); err != nil {
 		return err
 	}
+	writeSplits(w, results)
 	if part.Recommendation != nil {
 		fmt.Fprintf(w, "\n%s\n", strings.Join(part.Recommendation.Sentences(), "\n"))
 	}
@@ -60,6 +61,9 @@ func (r *Recommendation) Sentences() []string {
 	if r.HourlyCost > 0 {
 		sentences = append(sentences, fmt.Sprintf("It costs %.2f an hour: %s for a million tokens in and out, or %s for a million output tokens.",
 			r.HourlyCost, figure(r.MillionTokens), figure(r.MillionOutTokens)))
+	}
+	if r.Split.Link > 0 {
+		sentences = append(sentences, r.Split.sentence())
 	}
 	if r.FP8 > 0 {
 		sentences = append(sentences, "An FP8 cache changes answers: measure by how much with router quality.")

@@ -41,6 +41,7 @@ type world struct {
 	waiting  map[*routing.Ticket]*call
 	open     int // calls that have not ended
 	now      time.Duration
+	splits   splitCount
 }
 
 type replica struct {
@@ -55,6 +56,7 @@ type call struct {
 	serial                 int
 	ticket                 *routing.Ticket
 	arrival, placed, first time.Duration
+	rest                   *sim.Request // what the decoder is to get, while another replica prefills
 	batch, onFP8           bool
 }
 
@@ -64,8 +66,9 @@ func newWorld(s *Scenario, c clients) (*world, error) {
 		return nil, err
 	}
 	w := &world{Scenario: s, clients: c, router: router, byID: map[string]*replica{}, waiting: map[*routing.Ticket]*call{}}
-	w.addPool(routing.BF16, s.Model.BF16, s.BF16)
-	w.addPool(routing.FP8, s.Model.FP8, s.FP8)
+	model := s.Model.WithLink(s.link())
+	w.addPool(routing.BF16, model.BF16, s.BF16)
+	w.addPool(routing.FP8, model.FP8, s.FP8)
 	return w, nil
 }
 
@@ -73,7 +76,7 @@ func (w *world) addPool(precision routing.Precision, profile sim.Profile, size i
 	for i := range size {
 		p := &replica{Engine: sim.NewEngine(profile), id: fmt.Sprintf("%s-%d", precision, i), next: never}
 		w.replicas, w.byID[p.id] = append(w.replicas, p), p
-		w.router.Upsert(0, describe(p.id, precision, w.Model.Name, profile))
+		w.router.Upsert(0, w.withRole(describe(p.id, precision, w.Model.Name, profile), i))
 		w.router.SetState(0, p.id, routing.Healthy)
 	}
 }
@@ -115,6 +118,7 @@ func (w *world) play(ctx context.Context) error {
 
 func (w *world) arrive(c *call) {
 	w.open, c.arrival = w.open+1, w.now
+	w.splits.arrivals++
 	if c.Prompt >= w.Model.ContextLimit() {
 		w.fail(c, timing.ClientError)
 		return
@@ -135,6 +139,7 @@ func (w *world) fail(c *call, outcome timing.Outcome) {
 
 func (w *world) submit(c *call, request routing.Request) {
 	var err error
+	request.Splittable = w.Splits
 	if c.ticket, err = w.router.Submit(w.now, request); err != nil {
 		w.fail(c, timing.Rejected)
 	} else if _, placed := c.ticket.Placement(); placed {
@@ -149,6 +154,9 @@ func (w *world) send(c *call) {
 	if !placed {
 		w.router.Finish(w.now, c.ticket, timing.Record{Outcome: timing.Rejected})
 		w.fail(c, timing.Rejected)
+		return
+	}
+	if c.ticket.Prefill() != nil && !c.Transferred && w.sendPrefill(c) {
 		return
 	}
 	p := w.byID[placement.Replica]
@@ -176,17 +184,27 @@ func (p *replica) reschedule() {
 	}
 }
 
+func (p *replica) remove(c *call) {
+	last := p.calls[len(p.calls)-1]
+	p.calls[c.ID], last.ID = last, c.ID
+	p.calls = p.calls[:len(p.calls)-1]
+}
+
 func (w *world) advance(p *replica) {
 	for event := range p.Advance(w.now) {
 		c := p.calls[event.Request.ID]
+		if c.rest != nil {
+			p.remove(c)
+			w.handOver(c)
+			continue
+		}
 		if event.First {
 			c.first = w.now
+			w.splits.note(c)
 			w.router.Progress(w.now, c.ticket, 1)
 		}
 		if event.Last {
-			last := p.calls[len(p.calls)-1]
-			p.calls[c.ID], last.ID = last, c.ID
-			p.calls = p.calls[:len(p.calls)-1]
+			p.remove(c)
 			w.router.Finish(w.now, c.ticket, c.record(c.placed, w.now))
 			w.end(c, c.record(c.arrival, w.now))
 		}
@@ -232,7 +250,8 @@ func (w *world) result() Result {
 		stats := p.Stats()
 		hits, queries, r.Preemptions = hits+stats.CacheHits+stats.HostHits, queries+stats.CacheQueries, r.Preemptions+stats.Preemptions
 	}
-	r.HitRate = float64(hits) / float64(max(queries, 1))
+	r.HitRate = float64(hits-w.splits.hits) / float64(max(queries-w.splits.queries, 1))
+	r.Split = w.splitResult()
 	forecast := w.router.Forecast()
 	if r.TTFTError = forecast.TTFTError; !forecast.FP8Overflow {
 		r.FP8MinTokens = &forecast.FP8MinTokens

@@ -5,6 +5,7 @@ package record
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -66,6 +67,12 @@ type Attempt struct {
 	Salted             bool          // Containment gave it a fresh cache_salt.
 	Containment        string        // what containment did to it, if anything
 	Held               time.Duration // by containment, before it began
+	Leg                string        // prefill or decode, if the request was split
+}
+
+// Retried reports whether an attempt followed one that failed.
+func (r *Request) Retried() bool {
+	return len(r.Attempts) > 1 && slices.ContainsFunc(r.Attempts[:len(r.Attempts)-1], func(a Attempt) bool { return a.Failure != "" })
 }
 
 // Details is what the Recorder needs of a request, and does not keep.

@@ -26,6 +26,7 @@ type attempt struct {
 	lease      *dispatch.Lease
 	whole      *buffers.Buffer // takes a reply that is not streamed
 	salted     bool
+	edits      []inspect.Edit // for the call that generates the answer
 	traceLines []byte
 	onOutput   func(at time.Duration) // is called at the first output
 
@@ -79,6 +80,7 @@ func (a *attempt) withOwnEdits(edits []inspect.Edit) []inspect.Edit {
 // send makes the call that generates the answer. With a seam, it is for what the client lacks.
 func (a *attempt) send(seam *dialect.Seam) (timing.Outcome, error) {
 	c := call{method: a.job.route.method, path: a.job.target, traceLines: a.traceLines, edits: a.answer.identityEdits()}
+	c.edits = append(c.edits, a.edits...)
 	if seam != nil {
 		c.edits = append(c.edits, seam.Edits...)
 	}

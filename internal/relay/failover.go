@@ -10,6 +10,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/containment"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
+	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/record"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -108,6 +109,9 @@ func (f *failover) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if prefiller := lease.TakePrefill(ctx); prefiller != nil {
+		return twoLegs{f, prefiller, lease}.run(ctx)
+	}
 	if err := f.check.Start(ctx, lease, f.job.body.Stream); err != nil {
 		lease.Close()
 		return err
@@ -115,7 +119,12 @@ func (f *failover) try(ctx context.Context) error {
 	if len(f.history) > 0 {
 		f.relay.Metrics.Retry(string(f.history[len(f.history)-1].reason()))
 	}
-	r := f.runAttempt(ctx, lease)
+	f.conclude(f.runAttempt(ctx, lease))
+	return nil
+}
+
+// conclude learns from an attempt's result, and adds it to the history.
+func (f *failover) conclude(r result) {
 	r.containment, r.held = f.check.Action, f.check.Held
 	if r.resumed {
 		f.relay.Metrics.Resume()
@@ -129,7 +138,6 @@ func (f *failover) try(ctx context.Context) error {
 		}
 	}
 	f.history = append(f.history, r)
-	return nil
 }
 
 // acquire returns a lease on a replica that has a chance left. Routing falls back on any avoided replica if there is no other,
@@ -139,7 +147,7 @@ func (f *failover) acquire(ctx context.Context) (*dispatch.Lease, error) {
 	for i := range f.history {
 		r := &f.history[i]
 		r.died = r.lease.Condition().Died
-		if !r.died { // A replica that has come back is as good as any.
+		if !r.died && r.failure != nil && r.reason() != transferFailed { // A replica that has come back is as good as any.
 			need.Failed = append(need.Failed, r.lease.Replica)
 		}
 	}
@@ -165,6 +173,7 @@ func (f *failover) need() dispatch.Need {
 	n.Arrival, n.Retry, n.LongerThan = a.arrival, len(f.history) > 0, tooSmallLimit(f.history)
 	n.Bytes += a.transcript.Size()
 	n.Suspect = f.check.Action == quarantine.Trial
+	n.Splittable = !n.Retry && f.check.Action == quarantine.Allow && f.job.body.Splittable()
 	if f.check.Salted() {
 		n.Blocks = nil
 	}
@@ -176,7 +185,7 @@ func (f *failover) need() dispatch.Need {
 }
 
 // runAttempt closes the lease before it returns, so that a client that is slow to take a whole reply holds no replica.
-func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease) (r result) {
+func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease, edits ...inspect.Edit) (r result) {
 	defer lease.Close()
 	f.answer.source = lease
 	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, f.check.Salted())
@@ -184,13 +193,16 @@ func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease) (r res
 	if f.check.ReplicaIsDead(lease) {
 		return result{lease: lease, failure: failureOf(errDeadAlready), salted: f.check.Salted()}
 	}
-	lease.SetMovable(f.hasAttemptLeft())
+	lease.SetMovable(f.hasAttemptLeft() || lease.Placement.Split != nil)
 	f.whole.Release()
 	f.attempt = attempt{
-		job: f.job, answer: f.answer, lease: lease, whole: &f.whole,
+		job: f.job, answer: f.answer, lease: lease, whole: &f.whole, edits: edits,
 		salted: f.check.Salted(), traceLines: f.trace.headerLines(), onOutput: f.noteOutput,
 	}
 	r = f.attempt.run()
+	if lease.Placement.Split != nil {
+		r.leg = decodeLeg
+	}
 	if r.failure != nil && ctx.Err() != nil {
 		r.failure = failureOf(context.Cause(ctx))
 	}
@@ -217,9 +229,10 @@ func (f *failover) learnFrom(r *result) {
 		f.settleRetry(false)
 		f.relay.Logger.Warn("attempt failed", "request", f.job.id, "replica", lease.Replica.ID, "reason", why, "error", r.failure.Error())
 		r.costly = !f.check.CheckIfDied(lease, &containment.Failure{
-			Stream: f.job.body.Stream, Sent: r.sent != 0, Record: r.record,
+			Stream: f.job.body.Stream && r.leg != prefillLeg, Sent: r.sent != 0, Record: r.record,
 			Broken: why == broken, Errored: why == replicaError, Aborted: r.failure.isAbort(),
 		})
+		r.costly = r.costly && !r.excused
 		if r.costly && why == replicaError {
 			lease.BlameForAnswer()
 		} else if r.costly {
@@ -235,7 +248,7 @@ func (f *failover) attempts() []record.Attempt {
 		r := &f.history[i]
 		all[i] = record.Attempt{
 			Replica: r.lease.Replica.ID, Pool: r.lease.Placement.Pool, Failure: string(r.reason()), Resumed: r.resumed, Salted: r.salted,
-			Containment: string(r.containment), Held: r.held,
+			Containment: string(r.containment), Held: r.held, Leg: string(r.leg),
 			URL: r.lease.Replica.URL(), Fault: r.reason().isFault() || r.reason() == unreachable,
 		}
 		if r.failure != nil {

@@ -26,6 +26,10 @@ const (
 	unknownModel reason = "model_not_found"
 	contextLimit reason = "context_limit"
 
+	// A leg of a split request gave nothing. A plain attempt follows freely.
+	prefillFailed  reason = "prefill_failed"
+	transferFailed reason = "transfer_failed"
+
 	// These are the replica's faults. They count against failover.attempts.
 	broken       reason = "broken"
 	replicaError reason = "replica_error"
@@ -43,7 +47,7 @@ func (why reason) isFault() bool {
 
 // RetryReasons lists the reasons for which an attempt can follow another.
 func RetryReasons() (all []string) {
-	for _, why := range []reason{unreachable, busy, unknownModel, contextLimit, broken, replicaError, timedOut, lost} {
+	for _, why := range []reason{unreachable, busy, unknownModel, contextLimit, prefillFailed, transferFailed, broken, replicaError, timedOut, lost} {
 		all = append(all, string(why))
 	}
 	return all
@@ -65,6 +69,9 @@ type result struct {
 	added   bool // The client has been sent output of this attempt.
 	costly  bool // The replica is at fault and has not died, so a retry must be paid from the retry budget.
 	died    bool // The replica has died since the attempt began, so what it did says nothing of the process that follows.
+
+	leg     leg  // empty unless the request was split
+	excused bool // Its failure may be another replica's fault.
 
 	containment quarantine.Action
 	held        time.Duration // by containment, before the attempt

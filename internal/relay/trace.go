@@ -110,6 +110,9 @@ func (t *requestTrace) endAttempt(r *result) {
 		span.SetAttributes(attribute.String("error.type", string(why)))
 		span.SetStatus(codes.Error, string(why))
 	}
+	if r.leg != "" {
+		span.SetAttributes(attribute.String("router.leg", string(r.leg)))
+	}
 	span.SetAttributes(attribute.Bool("router.resumed", r.resumed))
 	span.End()
 	t.attempt = nil

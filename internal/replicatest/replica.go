@@ -22,6 +22,7 @@ type Config struct {
 	CacheDtype  string
 	KVTokens    int
 	APIKey      string
+	NIXL        bool   // Its metrics show that connector.
 	Path        string // comes before every route, as behind an ingress
 	Asleep      bool   // it says so in its metrics
 	Clamps      bool   // cuts an answer at the context limit, as vLLM 0.32 does, instead of refusing the request

@@ -77,6 +77,9 @@ func (r *Replica) serve(p *process, w http.ResponseWriter, req *http.Request) {
 	case route == "GET /metrics":
 		var page string
 		r.locked(func() { page = p.metrics(config) })
+		if config.NIXL {
+			page += "vllm:nixl_num_failed_transfers_total 0\n"
+		}
 		_, _ = io.WriteString(w, page)
 	case route == "GET /v1/models":
 		reply(w, http.StatusOK, models(config))

@@ -21,6 +21,8 @@ type Request struct {
 	// Ids may go on into the output. The engine only reads them.
 	Blocks    []uint64
 	BlockSize int
+	// Transferred says that another engine has computed the prompt. What is not cached is fetched from there.
+	Transferred bool
 
 	// The engine sets these by the first token.
 	Cached   int           // prompt tokens found in the cache or the host cache
@@ -52,6 +54,7 @@ type Stats struct {
 	CacheHits        int // tokens found on the GPU
 	HostQueries      int // tokens not found there, if there is a host cache
 	HostHits         int // tokens
+	Transferred      int // tokens fetched from other engines
 }
 
 // ErrTooLong refuses a prompt that leaves no room for output.
@@ -67,14 +70,15 @@ type Engine struct {
 	cache     cache
 	host      hostCache
 	waiting   []*Request
-	restoring []*Request // admitted, and waiting for the host cache; the first to be ready comes first
+	restoring []*Request // admitted, and waiting for the host cache or a transfer; the first to be ready comes first
 	running   []*Request // in order of admission
 	run       run
 	now       time.Duration
 	events    []Event
 	taken     int // events that the caller has seen
 	stats     Stats
-	watcher   Watcher // may be nil
+	linkFree  time.Duration // Transfers take turns on the link.
+	watcher   Watcher       // may be nil
 }
 
 // NewEngine returns an idle engine with an empty cache. The profile must be valid.

@@ -27,11 +27,11 @@ func Llama() Model {
 		Name: "llama-3.1-8b",
 		BF16: Profile{
 			Step: 6.44, Context: 4.37e-5, LoadedContext: 5.10e-5, Sequence: 0.025,
-			Prefill: 0.0288, PrefillSquare: 3.93e-7, Request: 5, Restore: 0.004, KVTokens: 440_000, MaxModelLen: 131_072,
+			Prefill: 0.0288, PrefillSquare: 3.93e-7, Request: 5, Restore: 0.004, KVTokens: 440_000, MaxModelLen: 131_072, TokenBytes: 131_072,
 		},
 		FP8: Profile{
 			Step: 6.58, Context: 2.37e-5, LoadedContext: 3.68e-5, Sequence: 0.025,
-			Prefill: 0.0275, PrefillSquare: 3.75e-7, Request: 5, Restore: 0.002, KVTokens: 880_000, MaxModelLen: 131_072,
+			Prefill: 0.0275, PrefillSquare: 3.75e-7, Request: 5, Restore: 0.002, KVTokens: 880_000, MaxModelLen: 131_072, TokenBytes: 65_536,
 		},
 	}
 }
@@ -42,11 +42,11 @@ func GPTOSS() Model {
 		Name: "gpt-oss-20b",
 		BF16: Profile{
 			Step: 4.03, Context: 8.94e-6, Sequence: 0.536, Sharing: 0.125,
-			Prefill: 0.0182, PrefillSquare: 1.92e-7, Request: 5, Restore: 0.00075, KVTokens: 2_400_000, MaxModelLen: 131_072,
+			Prefill: 0.0182, PrefillSquare: 1.92e-7, Request: 5, Restore: 0.00075, KVTokens: 2_400_000, MaxModelLen: 131_072, TokenBytes: 24_576,
 		},
 		FP8: Profile{
 			Step: 4.07, Context: 7.14e-6, Sequence: 0.536, Sharing: 0.125,
-			Prefill: 0.0192, PrefillSquare: 1.49e-7, Request: 5, Restore: 0.000375, KVTokens: 4_800_000, MaxModelLen: 131_072,
+			Prefill: 0.0192, PrefillSquare: 1.49e-7, Request: 5, Restore: 0.000375, KVTokens: 4_800_000, MaxModelLen: 131_072, TokenBytes: 12_288,
 		},
 	}
 }
@@ -68,6 +68,18 @@ func (m Model) ContextLimit() int { return max(m.BF16.MaxModelLen, m.FP8.MaxMode
 func (m Model) WithHostCache(factor float64) Model {
 	m.BF16.HostTokens, m.BF16.Restore = int(factor*float64(m.BF16.KVTokens)), cmp.Or(m.BF16.Restore, Llama().BF16.Restore)
 	m.FP8.HostTokens, m.FP8.Restore = int(factor*float64(m.FP8.KVTokens)), cmp.Or(m.FP8.Restore, Llama().FP8.Restore)
+	return m
+}
+
+// DefaultLink is the gigabytes a second at which KV is taken to move between replicas: half of a 400 Gb/s link.
+const DefaultLink = 25
+
+// WithLink returns the model with a link between replicas of so many gigabytes a second.
+// A profile that does not give a token's size gets Llama's.
+func (m Model) WithLink(speed float64) Model {
+	const bytesPerMillisecond = 1e6
+	m.BF16.Transfer = float64(cmp.Or(m.BF16.TokenBytes, Llama().BF16.TokenBytes)) / (speed * bytesPerMillisecond)
+	m.FP8.Transfer = float64(cmp.Or(m.FP8.TokenBytes, Llama().FP8.TokenBytes)) / (speed * bytesPerMillisecond)
 	return m
 }
 

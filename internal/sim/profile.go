@@ -29,6 +29,9 @@ type Profile struct {
 	HostTokens int     `json:"host_kv_tokens,omitempty"`   // of a cache in host memory; 0 for none
 	Restore    float64 `json:"restore_token_ms,omitempty"` // to bring a token back from it
 
+	TokenBytes int     `json:"kv_token_bytes,omitempty"` // of one token's KV
+	Transfer   float64 `json:"-"`                        // milliseconds to fetch a token from another engine; see Model.WithLink
+
 	NoPrefixCache bool `json:"no_prefix_cache,omitempty"`
 }
 
@@ -40,7 +43,7 @@ const (
 
 // Slower returns the profile with every time multiplied by factor.
 func (p Profile) Slower(factor float64) Profile {
-	for _, ms := range []*float64{&p.Step, &p.Context, &p.LoadedContext, &p.Sequence, &p.Request, &p.Restore} {
+	for _, ms := range []*float64{&p.Step, &p.Context, &p.LoadedContext, &p.Sequence, &p.Request, &p.Restore, &p.Transfer} {
 		*ms *= factor
 	}
 	return p.SlowerPrefill(factor)
@@ -69,6 +72,7 @@ func (p Profile) Validate() error {
 		{"prefill_token_squared_ms", p.PrefillSquare, 1},
 		{"request_ms", p.Request, longest},
 		{"restore_token_ms", p.Restore, 1000},
+		{"kv_token_bytes", float64(p.TokenBytes), 1e9},
 		{"host_kv_tokens", float64(p.HostTokens), 1e12},
 		{"max_num_batched_tokens", float64(p.StepTokens), math.MaxInt32},
 		{"max_num_seqs", float64(p.MaxSequences), math.MaxInt32},

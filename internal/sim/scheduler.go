@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -75,6 +76,10 @@ func (e *Engine) join(start time.Duration, b *batch) {
 			return
 		}
 		e.waiting[0], e.waiting = nil, e.waiting[1:]
+		if r.Transferred && !r.started {
+			e.fetch(r, start)
+			continue
+		}
 		restored := e.host.match(r.reusable()[len(r.shared):]) * r.BlockSize
 		e.noteAdmission(r, start, restored)
 		if restored == 0 {
@@ -82,8 +87,24 @@ func (e *Engine) join(start time.Duration, b *batch) {
 			continue
 		}
 		r.computed, r.ready = r.computed+restored, e.host.restore(start, restored)
-		e.restoring = append(e.restoring, r)
+		e.await(r)
 	}
+}
+
+// await keeps an admitted request out of the batch until it is ready.
+func (e *Engine) await(r *Request) {
+	i, _ := slices.BinarySearchFunc(e.restoring, r.ready, func(other *Request, at time.Duration) int { return cmp.Or(cmp.Compare(other.ready, at), -1) })
+	e.restoring = slices.Insert(e.restoring, i, r)
+}
+
+// fetch begins to copy a prompt from another engine, beside the engine's steps. The last token is computed again.
+func (e *Engine) fetch(r *Request, now time.Duration) {
+	tokens := r.Prompt - r.computed
+	e.noteAdmission(r, now, 0)
+	e.stats.Transferred += tokens
+	e.linkFree = max(e.linkFree, now) + max(milliseconds(e.profile.Transfer*float64(tokens)), 1)
+	r.computed, r.ready = r.Prompt-1, e.linkFree
+	e.await(r)
 }
 
 // nextReady returns the first instant after start at which the passing of time lets a request join the batch.

@@ -85,7 +85,8 @@ type Replica struct {
 
 	ShadowTokens  int        `json:"shadow_tokens"` // that routing believes to be in its prefix cache
 	CacheIndex    CacheIndex `json:"cache_index"`
-	HostTokens    *int       `json:"host_cache_tokens"` // as reported or learned
+	Transfers     *Transfers `json:"transfers,omitempty"` // only with a role or a connector
+	HostTokens    *int       `json:"host_cache_tokens"`   // as reported or learned
 	Conversations Seats      `json:"conversations"`
 }
 
@@ -170,6 +171,7 @@ type Request struct {
 	History    []Attempt           `json:"history"`
 	Candidates []routing.Candidate `json:"candidates"`        // of the last attempt, the chosen one first
 	ByCost     *Alternative        `json:"by_cost,omitempty"` // under another policy
+	Split      *Legs               `json:"split,omitempty"`   // if the last attempt fetched its prompt from another replica
 }
 
 // Alternative is what the cost policy would have chosen.
@@ -192,6 +194,7 @@ type Attempt struct {
 
 	Containment string  `json:"containment,omitempty"` // trial, test or salt
 	Held        float64 `json:"held_ms,omitempty"`     // by containment, before it began
+	Leg         string  `json:"leg,omitempty"`         // prefill or decode, if the request was split
 }
 
 // Figures sum up the requests that ended in a span of time. Latencies are of successes.

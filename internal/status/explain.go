@@ -44,6 +44,7 @@ func (r *Request) Explain() {
 	default:
 		r.Decision = compare(&r.Candidates[0], &r.Candidates[1])
 	}
+	r.Decision += r.splitReason()
 	if r.Spilled {
 		r.Decision += " It spilled: its length prefers the other precision."
 	}
@@ -138,6 +139,9 @@ func (r *Request) writeAttempts(t *text) {
 	t.section("ATTEMPT", "REPLICA", "POOL", "RESULT", "URL")
 	for i, a := range r.History {
 		result := []string{cmp.Or(a.Failure, string(r.Outcome))}
+		if a.Leg == "prefill" && a.Failure == "" {
+			result[0] = "computed the prompt"
+		}
 		if a.Resumed {
 			result = append(result, "continued the answer")
 		}

@@ -85,6 +85,9 @@ func (r *Replica) note() string {
 	if r.Reason == "" && r.Slowdown != nil && *r.Slowdown >= notable {
 		return fmt.Sprintf("%.1f times slower than its pool", *r.Slowdown)
 	}
+	if r.Reason == "" && r.Transfers != nil {
+		return r.Transfers.String()
+	}
 	return r.Reason
 }
 

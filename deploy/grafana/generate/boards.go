@@ -101,6 +101,11 @@ func routing() board {
 		chart("Cache misses", perSecond, "Requests that found less than half of their prompt: it was new, evicted, or cached elsewhere.",
 			ofRequest("router_cache_misses_total").rate("cause")),
 	}, {
+		chart("Source of the cache index", count, "Replicas whose cache is known from KV events, or only estimated.",
+			aggregate("sum", ofPool("router_replica_cache_source").max("pool", "replica", "source").expr, []string{"pool", "source"})),
+		chart("Error of the cache index", share, "Expected against reported cached tokens, as a share of the prompt.", ofPool("router_replica_cache_error").max("pool", "replica")),
+		chart("Split requests", perSecond, "Requests whose prompt one replica was to compute for another.", ofGateway("router_splits_total").rate("result")),
+	}, {
 		chart("Requests by pool", perSecond, "By their last attempt.", requests.where(`pool!=""`).rate("pool")),
 		chart("Spills", perSecond, "Requests that a pool took although their length preferred the other precision.", spills.where(`pool!=""`).rate("pool")),
 		chart("Error of predicted TTFT", share, "The cost model's recent relative error, in each gateway.", ofGateway("router_ttft_prediction_error").max("instance")),

@@ -86,15 +86,18 @@ vllm:
   volumeMounts: []
   nodeSelector: {}
   tolerations: []
+  kvEvents: false # publish KV events, behind a NetworkPolicy
   prometheusURL: "" # where KEDA reads router_pool_demand
   pools:
     bf16:
       enabled: false
       replicas: 1
+      prefillReplicas: 0 # further replicas that only prefill, for the others, over NIXL
       args: [] # the KV cache is bfloat16; for a float16 model, add --kv-cache-dtype=float16
       autoscaling: {enabled: false, minReplicas: 1, maxReplicas: 8, requestsPerReplica: 32}
     fp8:
       enabled: false
       replicas: 1
+      prefillReplicas: 0
       args: []
       autoscaling: {enabled: false, minReplicas: 1, maxReplicas: 8, requestsPerReplica: 32}

@@ -18,6 +18,7 @@ type metrics struct {
 	handler http.Handler
 
 	promptTokens, cachedTokens, generationTokens prometheus.Counter
+	failedTransfers                              prometheus.Counter // nil without a connector
 	successes                                    *prometheus.CounterVec
 
 	promptLength, computedLength, outputLength, longestOutput, choices, maxTokens prometheus.Histogram
@@ -52,7 +53,7 @@ func newMetrics(p *process) *metrics {
 	total("prefix_cache_queries_total", "Tokens looked up in the prefix cache.", func(s sim.Stats) int { return s.CacheQueries })
 	total("prefix_cache_hits_total", "Tokens found in the prefix cache.", func(s sim.Stats) int { return s.CacheHits })
 	total("external_prefix_cache_queries_total", "Tokens looked up in the host cache.", func(s sim.Stats) int { return s.HostQueries })
-	total("external_prefix_cache_hits_total", "Tokens found in the host cache.", func(s sim.Stats) int { return s.HostHits })
+	total("external_prefix_cache_hits_total", "Tokens found in the host cache, or transferred.", func(s sim.Stats) int { return s.HostHits + s.Transferred })
 
 	counter := func(name, help string) prometheus.Counter {
 		return vllm.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
@@ -63,7 +64,12 @@ func newMetrics(p *process) *metrics {
 	seconds := func(name, help string) prometheus.Histogram {
 		return vllm.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: decades(0.001, 36, 1, 1.5, 2, 3, 5, 7.5)})
 	}
+	var failedTransfers prometheus.Counter
+	if p.options.Link != nil {
+		failedTransfers = counter("nixl_num_failed_transfers_total", "KV transfers that failed.")
+	}
 	return &metrics{
+		failedTransfers:  failedTransfers,
 		handler:          promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}),
 		promptTokens:     counter("prompt_tokens_total", "Prompt tokens."),
 		cachedTokens:     counter("prompt_tokens_cached_total", "Prompt tokens that came from the cache."),

@@ -20,6 +20,7 @@ type Options struct {
 	TokensPerChunk int     // after the first chunk, which has one token; 0 means 1
 	APIKey         string  // demanded under /v1
 	KVEvents       bool    // publish the caches' blocks, on two more ports
+	Link           *Link   // to the replicas that it can exchange KV with; nil for no connector
 	NoCachedTokens bool    // leave cached_tokens out of usage, as vLLM does by default
 
 	CrashOnPrompt string        // a prompt with this text fails the engine
@@ -70,6 +71,9 @@ type Replica struct {
 // Start serves a replica on address, whose port may be 0.
 func Start(address string, options Options) (*Replica, error) {
 	options.Model = cmp.Or(options.Model, sim.Llama())
+	if options.Model.BF16.Transfer == 0 {
+		options.Model = options.Model.WithLink(sim.DefaultLink)
+	}
 	options.Speed = cmp.Or(options.Speed, 1)
 	options.TokensPerChunk = max(1, options.TokensPerChunk)
 	if options.Listen == nil {

@@ -79,15 +79,16 @@ func (r *reply) head(chatObject string) []byte {
 		quote(r.id), object, time.Now().Unix(), quote(r.options.Model.Name))
 }
 
-func (r *reply) whole(w http.ResponseWriter) {
+// whole sends the answer in one piece, with any further members at its end.
+func (r *reply) whole(w http.ResponseWriter, further string) {
 	tokens := len(r.answer.ids)
 	choice := `{"index":0,"text":%q,"logprobs":null,"finish_reason":%q,"stop_reason":%s,"token_ids":%s,"prompt_token_ids":%s}]`
 	if r.chat {
 		choice = `{"index":0,"message":{"role":"assistant","content":%q,"refusal":null,"annotations":null,"audio":null,"function_call":null,"reasoning":null},` +
 			`"logprobs":null,"finish_reason":%q,"stop_reason":%s,"token_ids":%s}],"prompt_token_ids":%s`
 	}
-	writeJSON(w, http.StatusOK, "%s"+choice+`,"service_tier":null,"system_fingerprint":%q%s}`, r.head("chat.completion"),
-		r.answer.text, r.answer.finish, r.stopReason(), r.ids(r.answer.ids), r.ids(r.prompt), r.options.fingerprint(), r.usage(nil, tokens, true))
+	writeJSON(w, http.StatusOK, "%s"+choice+`,"service_tier":null,"system_fingerprint":%q%s%s}`, r.head("chat.completion"),
+		r.answer.text, r.answer.finish, r.stopReason(), r.ids(r.answer.ids), r.ids(r.prompt), r.options.fingerprint(), r.usage(nil, tokens, true), further)
 }
 
 // stream sends the answer as await releases its tokens. Chunks that are due together share a write.
@@ -176,7 +177,7 @@ func (r *reply) continuousUsage(b []byte, tokens int) []byte {
 func (r *reply) usage(b []byte, tokens int, final bool) []byte {
 	b = fmt.Appendf(b, `,"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d`, len(r.prompt), len(r.prompt)+tokens, tokens)
 	if final && !r.options.NoCachedTokens {
-		b = fmt.Appendf(b, `,"prompt_tokens_details":{"cached_tokens":%d}`, r.generation.Cached)
+		b = fmt.Appendf(b, `,"prompt_tokens_details":{"cached_tokens":%d}`, r.cachedTokens())
 	}
 	return append(b, '}')
 }

@@ -29,6 +29,8 @@ type request struct {
 	CacheSalt            string   `json:"cache_salt"`
 	SessionID            string   `json:"session_id"`
 
+	Transfer *transferParams `json:"kv_transfer_params"`
+
 	MaxTokens           *integer `json:"max_tokens"`
 	MaxCompletionTokens *integer `json:"max_completion_tokens"`
 	N                   *integer `json:"n"`

@@ -68,6 +68,7 @@ func (p *process) read(w http.ResponseWriter, r *http.Request) *request {
 		return nil
 	}
 	if req.Model != "" && req.Model != p.options.Model.Name {
+		p.refuseTicket(req)
 		writeError(w, http.StatusNotFound, "NotFoundError", "The model `"+req.Model+"` does not exist.")
 		return nil
 	}
@@ -94,6 +95,7 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	}
 	out, err := prepare(req, chat, &p.options)
 	if err != nil {
+		p.refuseTicket(req)
 		badRequest(w, err)
 		return
 	}
@@ -111,6 +113,9 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 		writeError(w, http.StatusServiceUnavailable, "ServiceUnavailableError", release.pausedMessage)
 		return
 	}
+	if !p.useTicket(w, out) {
+		return
+	}
 	out.generation.session = cmp.Or(req.SessionID, r.Header.Get("X-Session-Id"))
 	if err := p.submit(out.generation); err != nil {
 		badRequest(w, err)
@@ -122,7 +127,7 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	if req.Stream {
 		err = out.stream(w, await)
 	} else if _, err = await(len(out.answer.ids)); err == nil {
-		out.whole(w)
+		out.whole(w, p.holdPrompt(out))
 	}
 	switch {
 	case err == nil:

@@ -48,11 +48,17 @@ function noteOn({ reason, slowdown, kv_usage: usage, waiting }) {
 const severity = replica => (replica.state === "down" ? 3 : replica.state === "draining" ? 1 : noteOn(replica) ? 2 : 0);
 const worstFirst = replicas => replicas.toSorted((a, b) => severity(b) - severity(a));
 
+function transfers({ role, connector, done, failed, paused }) {
+  const state = connector ? `${count(done)} transfers over ${connector}, ${count(failed)} failed${paused ? ", paused" : ""}` : "no connector";
+  return el("small", { class: connector && !paused ? "note" : "note warn" }, `Role ${role}: ${state}`);
+}
+
 function identity(replica) {
   const note = noteOn(replica);
   return [
     el("span", { class: "mono" }, replica.id), " ", el("small", {}, replica.url.replace("http://", "")),
     note && el("small", { class: replica.state === "down" ? "note bad" : "note warn" }, note),
+    replica.transfers && transfers(replica.transfers),
   ];
 }
 

@@ -21,7 +21,7 @@ function outcome({ outcome, met_objectives: met, missed }) {
 }
 
 function notes(request) {
-  return [request.reason && words(request.reason), request.resumes > 0 ? "resumed" : request.attempts > 1 && "retried", request.spilled && "spilled",
+  return [request.reason && words(request.reason), request.resumes > 0 ? "resumed" : request.split ? "split" : request.attempts > 1 && "retried", request.spilled && "spilled",
     request.meant_for && "fell back", request.held_ms > 0 && "waited for room", { evicted: "evicted", elsewhere: "cached elsewhere" }[request.cache_miss]]
     .filter(Boolean).map(note => badge(note));
 }
@@ -62,7 +62,7 @@ export function requestStory(request) {
   const facts = [["Arrived", clock(request.time)], ["Model", request.model], ["Tenant", request.tenant], ["Replica", request.replica_url],
     ["Trace", request.trace_id]].filter(([, value]) => value);
   const result = attempt => [
-    attempt.failure ? badge(words(attempt.failure), "bad") : outcome(request),
+    attempt.failure ? badge(words(attempt.failure), "bad") : attempt.leg === "prefill" ? badge("computed the prompt") : outcome(request),
     attempt.resumed && badge("continued the answer"), attempt.salted && badge("fresh cache_salt"),
     attempt.error && el("small", { class: "note" }, attempt.error),
   ];

@@ -33,14 +33,29 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* The chart's own pools of vLLM, by name. A pool with prefill replicas is two. */}}
+{{- define "kvrouter.vllmPools" -}}
+{{- $pools := dict }}
+{{- range $precision, $values := .Values.vllm.pools }}
+{{- if $values.enabled }}
+{{- $pool := set (omit $values "prefillReplicas") "precision" $precision }}
+{{- with $values.prefillReplicas }}
+{{- $_ := set $pool "role" "decode" }}
+{{- $prefill := dict "precision" $precision "role" "prefill" "replicas" . "args" $values.args "autoscaling" (dict "enabled" false) }}
+{{- $_ = set $pools (printf "%s-pre" $precision) $prefill }}
+{{- end }}
+{{- $_ := set $pools $precision $pool }}
+{{- end }}
+{{- end }}
+{{- toYaml $pools }}
+{{- end }}
+
 {{- define "kvrouter.config" -}}
 {{- $config := deepCopy .Values.config }}
 {{- $pools := $config.pools | default list }}
-{{- range $precision, $pool := .Values.vllm.pools }}
-{{- if $pool.enabled }}
-{{- $service := printf "%s-%s" (include "kvrouter.name" $) $precision }}
-{{- $pools = append $pools (dict "name" $precision "precision" $precision "kubernetes" (dict "service" $service)) }}
-{{- end }}
+{{- range $name, $pool := include "kvrouter.vllmPools" . | fromYaml }}
+{{- $service := printf "%s-%s" (include "kvrouter.name" $) $name }}
+{{- $pools = append $pools (merge (dict "name" $name "kubernetes" (dict "service" $service)) (pick $pool "precision" "role")) }}
 {{- end }}
 {{- $pools = $pools | default (list (dict "name" "vllm" "kubernetes" (dict "service" "vllm"))) }}
 {{- $own := dict "listen" ":8080" "admin" (dict "listen" ":8081") "timeouts" (dict "drain" (printf "%ds" (int .Values.drainSeconds))) "pools" $pools }}

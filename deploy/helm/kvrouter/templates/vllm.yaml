@@ -1,8 +1,7 @@
 {{- $vllm := .Values.vllm }}
-{{- range $precision, $pool := $vllm.pools }}
-{{- if $pool.enabled }}
-{{- $metadata := include "kvrouter.metadata" (list $ $precision (printf "-%s" $precision) dict) }}
-{{- $selector := include "kvrouter.selector" (list $ $precision) }}
+{{- range $poolName, $pool := include "kvrouter.vllmPools" . | fromYaml }}
+{{- $metadata := include "kvrouter.metadata" (list $ $poolName (printf "-%s" $poolName) dict) }}
+{{- $selector := include "kvrouter.selector" (list $ $poolName) }}
 {{- $model := required "vllm.model must name the model that the pools of vllm serve" $vllm.model }}
 ---
 apiVersion: apps/v1
@@ -29,9 +28,18 @@ spec:
         - name: vllm
           image: {{ $vllm.image | quote }}
           command: [vllm, serve]
-          {{- $dtype := printf "--kv-cache-dtype=%s" (ternary "fp8" "bfloat16" (eq $precision "fp8")) }}
-          args: {{ concat (list $model "--port=8000" $dtype "--enable-prompt-tokens-details") $vllm.args $pool.args | toJson }}
-          {{- include "kvrouter.given" (pick $vllm "env" "resources" "securityContext") | indent 10 }}
+          {{- $dtype := printf "--kv-cache-dtype=%s" (ternary "fp8" "bfloat16" (eq $pool.precision "fp8")) }}
+          {{- $args := list $model "--port=8000" $dtype "--enable-prompt-tokens-details" }}
+          {{- $env := $vllm.env }}
+          {{- if $vllm.kvEvents }}
+          {{- $args = append $args `--kv-events-config={"enable_kv_cache_events":true,"endpoint":"tcp://*:5557","replay_endpoint":"tcp://*:5700"}` }}
+          {{- end }}
+          {{- with $pool.role }}
+          {{- $args = append $args (printf `--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":%q}` (ternary "kv_producer" "kv_consumer" (eq . "prefill"))) }}
+          {{- $env = prepend $env (dict "name" "VLLM_NIXL_SIDE_CHANNEL_HOST" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP"))) }}
+          {{- end }}
+          args: {{ concat $args $vllm.args $pool.args | toJson }}
+          {{- include "kvrouter.given" (set (pick $vllm "resources" "securityContext") "env" $env) | indent 10 }}
           ports:
             - {name: http, containerPort: 8000}
           startupProbe:
@@ -87,7 +95,7 @@ kind: ScaledObject
 metadata:
   {{- $metadata | nindent 2 }}
 spec:
-  scaleTargetRef: {name: {{ $name }}-{{ $precision }}}
+  scaleTargetRef: {name: {{ $name }}-{{ $poolName }}}
   minReplicaCount: {{ $pool.autoscaling.minReplicas }}
   maxReplicaCount: {{ $pool.autoscaling.maxReplicas }}
   cooldownPeriod: {{ int $vllm.startupSeconds }} # so that a pool that was woken is not stopped while it loads
@@ -96,9 +104,28 @@ spec:
       metricType: AverageValue
       metadata:
         serverAddress: {{ required "vllm.prometheusURL must say where KEDA finds router_pool_demand" $vllm.prometheusURL | quote }}
-        query: sum(avg_over_time(router_pool_demand{namespace="{{ $.Release.Namespace }}",job="{{ $name }}-admin",pool="{{ $precision }}"}[1m]))
+        query: sum(avg_over_time(router_pool_demand{namespace="{{ $.Release.Namespace }}",job="{{ $name }}-admin",pool="{{ $poolName }}"}[1m]))
         threshold: {{ $pool.autoscaling.requestsPerReplica | quote }}
         ignoreNullValues: "false" # missing metrics are an error, not zero demand
 {{- end }}
 {{- end }}
+{{- if and $vllm.kvEvents (include "kvrouter.vllmPools" . | fromYaml) }}
+---
+# KV events show every prompt, so only the release's own pods may reach more of vLLM than its HTTP port.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "kvrouter.metadata" (list $ "vllm" "-vllm" dict) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: &release
+      app.kubernetes.io/name: kvrouter
+      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: {{ include "kvrouter.vllmPools" . | fromYaml | keys | sortAlpha | toJson }}}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}]
+    - from:
+        - podSelector: {matchLabels: *release}
 {{- end }}
