@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"regexp"
 	"sync/atomic"
@@ -65,6 +66,7 @@ admin: {token: %s}
 tenants: [{name: search, keys: [%s]}]
 routing: {slo: {ttft: 30ms}}
 limits: {replica_concurrency: 2}
+usage: {dir: usage}
 pools:
   - {name: bf16, api_key: %[3]s, backends: [%[4]q, %[5]q]}
   - {name: fp8, api_key: %[3]s, backends: [%[6]q, %[7]q]}
@@ -81,6 +83,12 @@ pools:
 	s.gateway = start(t, []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + s.otlpGRPC, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_METRIC_EXPORT_INTERVAL=500", "OTEL_BSP_SCHEDULE_DELAY=200"},
 		s.router, "serve", "--config", s.settings, "--listen", s.clients, "--admin-listen", s.admin, "--log-format", "json", "--log-requests")
 	awaitPage(t, "http://"+s.admin+"/readyz")
+	// A file in place of the folder makes usage records fail.
+	records := filepath.Join(filepath.Dir(s.settings), "usage")
+	if err := os.RemoveAll(records); err != nil {
+		t.Fatal(err)
+	}
+	write(t, records, "")
 }
 
 // unhealthy is a replica of a model that nobody asks for. It makes an alert fire.

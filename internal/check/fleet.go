@@ -14,7 +14,10 @@ func checkFleet(cfg config.Config, replicas []Replica) []Finding {
 	// A replica that has not answered may have the missing model or precision.
 	lacks := func(could func(Replica) bool) bool { return len(replicas) > 0 && !slices.ContainsFunc(replicas, could) }
 	judgeAlias := func(alias, model string) {
-		if lacks(func(r Replica) bool { return len(r.Models) == 0 || slices.Contains(r.Models, model) }) {
+		mayServe := func(r Replica) bool {
+			return r.pool.Mirror == nil && (len(r.Models) == 0 || slices.Contains(r.Models, model))
+		}
+		if lacks(mayServe) && !declares(cfg.Pools, model) {
 			f.add(Problem, "alias_unserved", "The alias %q stands for %q, which no replica serves.", alias, model)
 		}
 	}
@@ -47,6 +50,7 @@ func checkFleet(cfg config.Config, replicas []Replica) []Finding {
 				pool.Name, strings.Join(slices.Sorted(maps.Keys(precisions)), " and "))
 		}
 	}
+	f.judgeModels(cfg, replicas)
 	f.judgePublishers(replicas)
 	f.judgePairs(replicas)
 	return f

@@ -30,7 +30,7 @@ func discover(ctx context.Context, pools []config.Pool, timeout time.Duration) (
 			replicas = append(replicas, Replica{URL: e.URL, Pool: pool.Name, Models: []string{}, pool: pool, endpoint: e})
 		}
 	}
-	if len(replicas) == 0 {
+	if len(replicas) == 0 && !declares(pools, "") {
 		f.add(Problem, "empty_fleet", "No pool has a replica, so every request is refused.")
 	}
 	return replicas, f
