@@ -50,7 +50,7 @@ tenants: [{name: t, keys: [{key: hunter2, expires: 2030-01-31}], tokens_per_day:
 		same(g, "a secret is shown", strings.Contains(body, "hunter2"), false)
 		for _, want := range []string{
 			`"api_key":"\u003chidden\u003e"`, `"share":0.05`, `"first_token":"5m0s"`, `"fp8_min_tokens":"auto"`, `"models":{"llama":{"ttft":"2s"}}`,
-			`"chat":{"z":90,"llama":10}`, `"expires":"2030-01-31T00:00:00Z","id":"f52fbd32b2b3"`, `"tokens_per_day":9`, `"ca_file":""`,
+			`"chat":{"z":90,"llama":10}`, `"expires":"2030-01-31T00:00:00Z","id":"f52fbd32b2b3"`, `"tokens_per_day":9`,
 		} {
 			same(g, want+" is in "+body, strings.Contains(body, want), true)
 		}

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"fmt"
 	"reflect"
 	"regexp"
 	"slices"
@@ -34,6 +33,12 @@ func (a *Admin) configView() section {
 	if cfg.Routing.FP8MinTokens == 0 {
 		routing["fp8_min_tokens"] = "auto"
 	}
+	switch cfg.Routing.MaxWait {
+	case 0:
+		routing["max_wait"] = "auto"
+	case config.NoWait:
+		routing["max_wait"] = "0s"
+	}
 	delete(view, "splits")
 	delete(view, "model_slos")
 
@@ -54,8 +59,12 @@ func tenantView(t config.Tenant) section {
 		}
 		keys = append(keys, entry)
 	}
-	view["keys"], view["keys_file"] = keys, t.KeysFile.Path
+	view["keys"] = keys
 	delete(view, "key_expiry")
+	delete(view, "keys_file")
+	if t.KeysFile.Path != "" {
+		view["keys_file"] = t.KeysFile.Path
+	}
 	return view
 }
 
@@ -72,11 +81,12 @@ func (shares orderedShares) MarshalJSON() ([]byte, error) {
 
 var wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z]{2})`)
 
-// sectionOf names each field of a struct in snake case, and leaves out those that are nil pointers.
+// sectionOf names each field of a struct in snake case, and leaves out those that are nil or empty text.
 func sectionOf(settings any) section {
 	view, value := section{}, reflect.ValueOf(settings)
 	for _, field := range reflect.VisibleFields(value.Type()) {
-		if v := value.FieldByIndex(field.Index); field.IsExported() && (v.Kind() != reflect.Pointer || !v.IsNil()) {
+		v := value.FieldByIndex(field.Index)
+		if unset := v.IsZero() && (v.Kind() == reflect.Pointer || v.Kind() == reflect.String); field.IsExported() && !unset {
 			view[strings.ToLower(wordStart.ReplaceAllString(field.Name, "${1}${3}_${2}${4}"))] = plain(reflect.Indirect(v))
 		}
 	}
@@ -86,12 +96,16 @@ func sectionOf(settings any) section {
 func plain(v reflect.Value) any {
 	switch value := v.Interface().(type) {
 	case config.Secret:
-		if value == "" {
-			return ""
-		}
 		return value.String()
-	case time.Duration, time.Time:
-		return fmt.Sprint(value)
+	case config.KVEvents:
+		if value.Off {
+			return "off"
+		} else if value.Port == 0 {
+			return "auto"
+		}
+		return value.Port
+	case time.Duration:
+		return value.String()
 	}
 	switch v.Kind() {
 	case reflect.Struct:

@@ -18,7 +18,7 @@ import (
 const (
 	warmUp     = 15 * time.Second
 	movingTime = 10 * time.Minute
-	maxMoving  = 1 << 17 // conversations that are remembered meanwhile
+	seenBits   = 1 << 20 // remember the conversations meanwhile; one that shares a bit with another counts as seen
 )
 
 // ID names a canary.
@@ -44,8 +44,8 @@ type trial struct {
 	share        float64
 	since        time.Duration
 	canary, rest side
-	seen         map[uint64]bool // conversations, during movingTime
-	lastTroubled bool            // of the canary's requests
+	seen         *[seenBits / 64]uint64
+	lastTroubled bool // of the canary's requests
 }
 
 // Board keeps the figures of all canaries. Its methods are safe for concurrent use, and the zero value has no canary.
@@ -124,21 +124,19 @@ func (b *Board) add(id ID, s *Sample, sideOf func(*trial) *side) {
 // isWarm reports whether the request had the chance of a warm cache. A mirror sees the same conversations as the rest.
 func (t *trial) isWarm(s *Sample, onCanary bool) bool {
 	age := s.Arrival - t.since
-	if age > movingTime || len(t.seen) >= maxMoving {
-		if age > 2*movingTime {
-			t.seen = nil
-		}
-		return age >= warmUp
+	if age > movingTime {
+		return true
 	}
-	key := s.Conversation
+	bit := s.Conversation % seenBits
 	if onCanary {
-		key = ^key
+		bit = ^s.Conversation % seenBits
 	}
 	if t.seen == nil {
-		t.seen = map[uint64]bool{}
+		t.seen = new([seenBits / 64]uint64)
 	}
-	moved := s.FollowUp && !t.seen[key]
-	t.seen[key] = true
+	word, mask := &t.seen[bit/64], uint64(1)<<(bit%64)
+	moved := s.FollowUp && *word&mask == 0
+	*word |= mask
 	return age >= warmUp && !moved
 }
 

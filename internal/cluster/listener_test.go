@@ -19,6 +19,8 @@ type recorder struct {
 	router   *routing.Router
 	requests map[string]int
 	tokens   float64
+	arrivals int
+	spent    []Spend
 	owners   chan Owner
 	marks    chan Mark
 }
@@ -38,11 +40,12 @@ func (r *recorder) Own(o Owner)                                     { r.owners <
 func (r *recorder) Mark(m Mark)                                     { r.marks <- m }
 func (r *recorder) replica() routing.ReplicaStatus                  { return r.router.Status(time.Second)[0] }
 
-func (r *recorder) Spend([]Spend)     {}
-func (r *recorder) Spending() []Spend { return nil }
+func (r *recorder) Spend(counts []Spend) { r.spent = append(r.spent, counts...) }
+func (r *recorder) Spending() []Spend    { return nil }
 
 func (r *recorder) Charge(tenant string, u Usage) {
 	r.requests[tenant], r.tokens = u.Requests, r.tokens+u.Tokens
+	r.arrivals += u.Arrivals
 }
 
 func listenerOf(r *recorder) *listener {

@@ -46,15 +46,17 @@ func (r *request) sides(rec *record.Request) (sides []record.Side) {
 
 // unserved returns the pools that the request would have used, had they had a replica.
 func (r *request) unserved(rec *record.Request, sides []record.Side) []string {
-	need := r.job.need()
+	pin := r.job.pin
 	switch {
 	case rec.Reason == "no_replica", rec.Reason == "model_not_found", slices.ContainsFunc(sides, func(s record.Side) bool { return s.FellBack }):
 	case rec.Placement.Spilled && rec.Placement.Precision == routing.FP8:
-		need.Pin = routing.BF16
+		pin = routing.BF16
 	case rec.Placement.Spilled:
-		need.Pin = routing.FP8
+		pin = routing.FP8
 	default:
 		return nil
 	}
+	need := r.job.need()
+	need.Pin = pin
 	return r.relay.Dispatcher.Catalog().Unserved(need)
 }
