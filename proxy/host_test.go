@@ -90,6 +90,25 @@ func TestClientsFarBeyondTheLimitAreAllTold(t *testing.T) {
 	})
 }
 
+func TestAnIdleConnectionGivesWayToANewClient(t *testing.T) {
+	run(t, "limits: {connections: 2}", equal(1, vllm.Config{}), func(g *rig) {
+		busy := g.connect(chat("hello", 900).wire("HTTP/1.1"))
+		defer busy.Close()
+		answer := make(chan *reply)
+		go func() { answer <- receive(bufio.NewReader(busy)) }()
+		idle := g.connect("")
+		defer idle.Close()
+		g.pass(6 * time.Second)
+		for range 3 {
+			same(g, "a new client is served", g.exchangeText(chat("hello", 2).wire("HTTP/1.1")).ok(), true)
+			g.pass(300 * ms)
+		}
+		_, err := idle.Read(make([]byte, 1))
+		same(g, "the idle connection", err, io.EOF)
+		same(g, "the busy one is served", (<-answer).ok(), true)
+	})
+}
+
 func embeddings(size int) (q request, answer string) {
 	return request{path: "/v1/embeddings", raw: `{"model":"llama","input":"a"}`},
 		`{"id":"e","data":[{"embedding":[` + strings.Repeat("0.12345,", size/8) + `0]}],"usage":{"prompt_tokens":77,"total_tokens":77}}`

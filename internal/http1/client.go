@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/buffers"
@@ -25,9 +26,12 @@ type client struct {
 	readable     func(uintptr) bool // c.fill, bound once
 	reading      chan struct{}      // closed when the watching read has returned
 
-	mu         sync.Mutex
-	idle, left bool
-	onLeave    func()
+	dismissed atomic.Bool // Its place has gone to another client, so it takes at most one more request.
+
+	mu        sync.Mutex
+	idleSince time.Time // zero while it has a request
+	left      bool
+	onLeave   func()
 }
 
 func newClient(s *Server, conn net.Conn) *client {
@@ -58,13 +62,13 @@ func (c *client) await(wait time.Duration) bool {
 		return true
 	}
 	c.mu.Lock()
-	c.idle = true
-	if c.server.closing.Load() {
+	c.idleSince = time.Now()
+	if c.mustClose() {
 		wait = shutdownGrace
 	}
-	_ = c.SetReadDeadline(time.Now().Add(wait))
+	_ = c.SetReadDeadline(c.idleSince.Add(wait))
 	if c.direct == nil {
-		_ = c.SetWriteDeadline(time.Now().Add(wait)) // a TLS handshake writes too
+		_ = c.SetWriteDeadline(c.idleSince.Add(wait)) // a TLS handshake writes too
 	}
 	c.mu.Unlock()
 
@@ -75,7 +79,7 @@ func (c *client) await(wait time.Duration) bool {
 	}
 
 	c.mu.Lock()
-	c.idle = false
+	c.idleSince = time.Time{}
 	c.mu.Unlock()
 	return len(c.unread) > 0
 }
@@ -178,10 +182,23 @@ func (c *client) leave() {
 func (c *client) shortenIdleWait() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.idle {
+	if !c.idleSince.IsZero() {
 		_ = c.SetReadDeadline(time.Now().Add(shutdownGrace))
 	}
 }
+
+// dismissIfIdle is shortenIdleWait for a connection that has been idle for so long, and reports whether it was.
+func (c *client) dismissIfIdle(least time.Duration) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idleSince.IsZero() || time.Since(c.idleSince) < least || c.overLimit || c.dismissed.Swap(true) {
+		return false
+	}
+	_ = c.SetReadDeadline(time.Now().Add(shutdownGrace))
+	return true
+}
+
+func (c *client) mustClose() bool { return c.server.closing.Load() || c.dismissed.Load() }
 
 // cutOff makes every read and write fail, without freeing the descriptor that the owner may be using.
 func (c *client) cutOff() {

@@ -79,7 +79,7 @@ func (x *Exchange) finishWrite(out, body []byte, tail string, last bool) error {
 }
 
 func (x *Exchange) appendHead(out []byte, head Head) []byte {
-	x.begun, x.keepAlive = true, x.keepAlive && x.length == 0 && !x.client.server.closing.Load()
+	x.begun, x.keepAlive = true, x.keepAlive && x.length == 0 && !x.client.mustClose()
 	out = strconv.AppendInt(append(out, "HTTP/1.1 "...), int64(head.Status), 10)
 	out = append(append(append(out, ' '), http.StatusText(head.Status)...), "\r\n"...)
 	switch {

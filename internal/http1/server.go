@@ -17,6 +17,7 @@ const (
 	overLimitTimeout = 2 * time.Second
 	headerTimeout    = 30 * time.Second
 	idleTimeout      = 11 * time.Minute // longer than load balancers keep theirs, so that they close first
+	spareAfter       = 5 * time.Second  // vLLM itself closes a connection that is idle for this long
 	discardTimeout   = 10 * time.Second
 	shutdownGrace    = 250 * time.Millisecond // for a request that is already on the wire
 )
@@ -37,7 +38,7 @@ type Server struct {
 	changed  sync.Cond // A client has gone, or the server is closing.
 	listener net.Listener
 	clients  map[*client]struct{}
-	refused  int // how many of the clients are over the limit
+	surplus  int // how many of the clients are about to go, and so do not count against the limit
 }
 
 // Serve accepts connections until Shutdown, and then returns nil.
@@ -68,8 +69,8 @@ func (s *Server) Serve(listener net.Listener) error {
 func (s *Server) awaitRoom() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	mostRefused := min(max(int(s.MaxClients.Load())/4, 16), 256)
-	for s.full() && s.refused >= mostRefused && !s.closing.Load() {
+	mostSurplus := min(max(int(s.MaxClients.Load())/4, 16), 256)
+	for s.full() && s.surplus >= mostSurplus && !s.closing.Load() {
 		s.changed.Wait()
 	}
 	return !s.closing.Load()
@@ -77,7 +78,7 @@ func (s *Server) awaitRoom() bool {
 
 func (s *Server) full() bool {
 	limit := int(s.MaxClients.Load())
-	return limit > 0 && len(s.clients)-s.refused >= limit
+	return limit > 0 && len(s.clients)-s.surplus >= limit
 }
 
 func (s *Server) start(conn net.Conn) {
@@ -89,8 +90,8 @@ func (s *Server) start(conn net.Conn) {
 		return
 	}
 	if s.full() {
-		c.overLimit = true
-		s.refused++
+		c.overLimit = !s.dismissIdle()
+		s.surplus++
 	}
 	s.clients[c] = struct{}{}
 	s.running.Go(func() {
@@ -99,14 +100,28 @@ func (s *Server) start(conn net.Conn) {
 	})
 }
 
+// dismissIdle makes room by closing a connection that has long been idle, if it soon finds one.
+func (s *Server) dismissIdle() bool {
+	looks := 256
+	for c := range s.clients {
+		if c.dismissIfIdle(spareAfter) {
+			return true
+		}
+		if looks--; looks == 0 {
+			break
+		}
+	}
+	return false
+}
+
 func (s *Server) end(c *client) {
 	if fault := recover(); fault != nil {
 		s.Logger.Error("a request panicked", "panic", fault, "stack", string(debug.Stack()))
 	}
 	s.mu.Lock()
 	delete(s.clients, c)
-	if c.overLimit {
-		s.refused--
+	if c.overLimit || c.dismissed.Load() {
+		s.surplus--
 	}
 	s.mu.Unlock()
 	c.close()

@@ -8,10 +8,10 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 )
 
-// maxReply bounds a reply that is held until it is whole.
-const maxReply = 512 << 20
+// maxReply bounds a reply that must be held whatever the memory budget says: a replica's error, or what the gateway reads for itself.
+const maxReply = 32 << 20
 
-var errReplyTooLarge = errors.New("the reply is larger than 512 MiB")
+var errReplyTooLarge = errors.New("the reply is larger than 32 MiB")
 
 // fetched is a reply that the gateway reads for itself.
 type fetched struct {

@@ -27,7 +27,7 @@ func (w *wholeReply) feed(a *attempt, data []byte) error {
 	switch {
 	case w.passing:
 		return w.pass(a, data)
-	case size <= max(alwaysHeld, cap(held.Bytes)), size <= maxReply && held.ReserveSpare(max(w.announced, size, 2*cap(held.Bytes))):
+	case size <= max(alwaysHeld, cap(held.Bytes)), held.ReserveSpare(max(w.announced, size, 2*cap(held.Bytes))):
 	case a.head.Status < http.StatusInternalServerError && !a.answer.sink.begun():
 		return w.startPassing(a, data)
 	case size > maxReply:
