@@ -16,7 +16,7 @@ func TestEveryDocumentedReasonHasASeriesFromTheStart(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	uncounted := []string{"unknown_route", "wrong_method", "not_ready", "too_many_connections", "not_resumable"}
+	uncounted := []string{"unknown_route", "wrong_method", "websocket_unsupported", "not_ready", "too_many_connections", "not_resumable"}
 	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
 		scrape, found := g.admin(http.MethodGet, "/metrics").body, 0
 		for _, row := range regexp.MustCompile(`(?m)^\| (\d{3})[^|]*\|([^|]*)`).FindAllStringSubmatch(string(page), -1) {
