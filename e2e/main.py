@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import conformance
+import crowd
 import kills
 import mt_bench
 import pace
@@ -22,7 +23,7 @@ CHECKS = ["pace", "mt-bench", "quality", "kills", "pools", "conformance"]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="e2e/run.sh", description=__doc__)
     parser.add_argument("--full", action="store_true", help="80 questions, longer answers and 10 kills, not 8 and 1")
-    parser.add_argument("--only", action="append", choices=CHECKS, help="run this check; repeatable")
+    parser.add_argument("--only", action="append", choices=[*CHECKS, "crowd"], help="run this check; repeatable")
     args = parser.parse_args()
     chosen = args.only or CHECKS
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped
@@ -33,7 +34,9 @@ def main() -> None:
         subprocess.run(["go", "build", "-o", lab.router, "./cmd/router"], cwd=Path(__file__).parents[1], check=True)
         if "pace" in chosen:
             pace.check(lab)
-        if set(chosen) == {"pace"}:
+        if "crowd" in chosen:
+            crowd.check(lab)
+        if set(chosen) <= {"pace", "crowd"}:
             return
         flags = [f"--max-model-len={pools.SMALL}", *conformance.CHAT_FLAGS]
         twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "quality", "kills"} & set(chosen) else 1)]

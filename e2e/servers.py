@@ -127,13 +127,16 @@ class Lab:
         return self.start(command, address, env)
 
     @contextlib.contextmanager
-    def gateway(self, replicas: Sequence[Server]) -> Iterator[Gateway]:
-        """Runs router serve with its default settings."""
+    def gateway(self, replicas: Sequence[Server], settings: str = "") -> Iterator[Gateway]:
+        """Runs router serve with its default settings, or with those of a YAML text."""
         client, admin = free_address(), free_address()
         for replica in replicas:
             replica.wait()
-        backends = [f"--backend={replica.url}" for replica in replicas]
-        server = self.start([self.router, "serve", "--listen", client, "--admin-listen", admin, *backends], admin)
+        flags = [f"--backend={replica.url}" for replica in replicas]
+        if settings:
+            (self.folder / "router.yaml").write_text(settings)
+            flags.append(f"--config={self.folder / 'router.yaml'}")
+        server = self.start([self.router, "serve", "--listen", client, "--admin-listen", admin, *flags], admin)
         server.wait("/readyz")
         gateway = Gateway(f"http://{client}", server.url)
         gateway.wait()

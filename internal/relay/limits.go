@@ -47,6 +47,9 @@ func (in *intake) admit() *dialect.Refusal {
 	}
 	var exceeded *tenant.Exceeded
 	in.slot, exceeded = in.tenant.Admit()
+	if exceeded != nil && exceeded.Code == tenant.Concurrency {
+		exceeded.Wait = min(in.relay.Dispatcher.RetryAfter("", in.tenant.MaxConcurrency), longestRetryAfter)
+	}
 	return overLimit(exceeded)
 }
 

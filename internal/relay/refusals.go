@@ -84,11 +84,13 @@ func unavailable(code, message string) *dialect.Refusal {
 	return &dialect.Refusal{Status: http.StatusServiceUnavailable, Code: code, Message: message, Header: retrySoon}
 }
 
+// longestRetryAfter bounds an estimate, since OpenAI's and Anthropic's clients ignore a longer wait.
+const longestRetryAfter = time.Minute
+
 // retryIn puts an estimate in place of a refusal's Retry-After of one second.
-// It asks for at most a minute, since OpenAI's and Anthropic's clients ignore a longer wait.
 func retryIn(wait time.Duration, e *dialect.Refusal) *dialect.Refusal {
 	if e.Header == retrySoon && wait > time.Second {
-		e.Header = fmt.Sprintf("Retry-After: %d\r\n", (min(wait, time.Minute)+time.Second-1)/time.Second)
+		e.Header = fmt.Sprintf("Retry-After: %d\r\n", (min(wait, longestRetryAfter)+time.Second-1)/time.Second)
 	}
 	return e
 }
