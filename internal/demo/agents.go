@@ -19,6 +19,7 @@ import (
 
 const (
 	cliffDuration = 15 * time.Minute
+	busyDuration  = 8 * time.Minute // of one round of the agents that keep a Stack busy
 	longestPause  = time.Minute
 )
 
@@ -85,7 +86,7 @@ func (s *Stack) KeepBusy(ctx context.Context, seed uint64, agents int) error {
 	}
 	bench, err := replay.Prepare(ctx, client, source, replay.Options{Path: replay.ChatPath, ClosedLoop: true, Seed: seed})
 	for err == nil && ctx.Err() == nil {
-		_, err = bench.Run(ctx, replay.Load{Agents: agents, Duration: cliffDuration, MaxPause: longestPause}, nil)
+		_, err = bench.Run(ctx, replay.Load{Agents: agents, Duration: busyDuration, MaxPause: longestPause}, nil)
 	}
 	return err
 }
