@@ -43,32 +43,44 @@ func (b *Buffer) Derive() Buffer { return Buffer{budget: b.budget, source: cap(b
 // No buffer gets more than half of what is left, so that large bodies cannot shut out small ones.
 // A buffer that is the only one on loan is always allowed, so that no legal body is refused for good.
 func (b *Buffer) Reserve(size int) bool {
-	if size <= cap(b.Bytes) {
-		return true
-	}
-	_, rounded := class(size)
-	others := b.budget.used.Load() - int64(cap(b.Bytes))
-	if others > int64(b.source) && others+2*int64(rounded) > b.budget.limit.Load() {
-		return false
-	}
-	b.grow(size)
-	return true
+	return b.reserve(size, func(others, wanted, limit int64) bool { return others <= int64(b.source) || others+2*wanted <= limit })
 }
 
 // ReserveSpare is Reserve for bytes that need not be held. It leaves half of the budget to those that must.
 func (b *Buffer) ReserveSpare(size int) bool {
-	room := b.budget.limit.Load()/2 - b.budget.used.Load()
-	return int64(size) <= room && b.Reserve(size)
+	fits := func(others, wanted, limit int64) bool { return others+wanted <= limit/2 }
+	return int64(size) <= b.budget.limit.Load() && b.reserve(size, fits) // An announced size may be too large to round.
+}
+
+// reserve checks and charges the budget in one step, so that buffers that grow at once cannot all get the same room.
+func (b *Buffer) reserve(size int, allowed func(others, wanted, limit int64) bool) bool {
+	if size <= cap(b.Bytes) {
+		return true
+	}
+	_, rounded := class(size)
+	for wanted := int64(rounded); ; {
+		used := b.budget.used.Load()
+		if !allowed(used-int64(cap(b.Bytes)), wanted, b.budget.limit.Load()) {
+			return false
+		}
+		if b.budget.used.CompareAndSwap(used, used+wanted) {
+			b.grow(rounded)
+			return true
+		}
+	}
 }
 
 // Append adds data even beyond the budget. It is for bytes that cannot be refused. They count as used, so later calls of Reserve may fail.
 func (b *Buffer) Append(data []byte) {
 	if size := len(b.Bytes) + len(data); size > cap(b.Bytes) {
-		b.grow(max(size, 2*cap(b.Bytes)))
+		_, rounded := class(max(size, 2*cap(b.Bytes)))
+		b.budget.used.Add(int64(rounded))
+		b.grow(rounded)
 	}
 	b.Bytes = append(b.Bytes, data...)
 }
 
+// grow moves the bytes into memory that the budget has been charged for.
 func (b *Buffer) grow(size int) {
 	index, size := class(size)
 	var loan *[]byte
@@ -78,7 +90,6 @@ func (b *Buffer) grow(size int) {
 	if loan == nil {
 		loan = new(make([]byte, 0, size))
 	}
-	b.budget.used.Add(int64(size))
 	moved := append(*loan, b.Bytes...)
 	b.Release()
 	b.Bytes, b.loan = moved, loan
