@@ -23,7 +23,7 @@ type Item struct {
 
 	Place
 	Unused  []string // its fields that mean nothing here
-	Caveats []string // where it runs otherwise than it was recorded, as in "12 times, …"
+	Caveats []string // where it runs otherwise than it was recorded, as a clause
 	Skip    string   // why the row cannot run, as in "12 rows have …"
 
 	// Of a capture's row.

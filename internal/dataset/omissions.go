@@ -32,7 +32,7 @@ func (o *Omissions) Add(item Item) {
 // Caveats returns each caveat with its count.
 func (o *Omissions) Caveats() (sentences []string) {
 	for _, caveat := range slices.Sorted(maps.Keys(o.caveats)) {
-		sentences = append(sentences, fmt.Sprintf("%d times, %s", o.caveats[caveat], caveat))
+		sentences = append(sentences, fmt.Sprintf("%s (%d×)", caveat, o.caveats[caveat]))
 	}
 	return sentences
 }

@@ -90,6 +90,11 @@ func (i *Item) checkRequest() error {
 	if messages := i.Body["messages"]; messages == nil && i.Body["prompt"] == nil || messages != nil && messages[0] != '[' {
 		return errors.New(`a request needs a "prompt" or a list of "messages"`)
 	}
+	var messages []struct{ Role string }
+	_ = json.Unmarshal(i.Body["messages"], &messages) // The server judges their form.
+	if n := len(messages); n > 0 && messages[n-1].Role == "assistant" && i.Body["continue_final_message"] == nil {
+		i.Caveats = append(i.Caveats, "a request ends with an assistant's message, which is sent as part of the prompt")
+	}
 	return nil
 }
 
@@ -147,10 +152,15 @@ func readConversation(r record) (item Item, err error) {
 		if len(m.Calls) > len("null") {
 			text = paragraphs(text, string(m.Calls))
 		}
-		switch role, last := strings.ToLower(cmp.Or(m.From, m.Role)), len(item.Answers)-1; {
+		role := fieldName(cmp.Or(m.From, m.Role))
+		asks := slices.Contains([]string{"human", "user", "tool", "observation", "function", "functionresponse", "toolresponse"}, role)
+		if !asks && !slices.Contains([]string{"system", "gpt", "assistant", "chatgpt", "bing", "bard", "model", "functioncall", "toolcall"}, role) {
+			item.Caveats = append(item.Caveats, "a message with an unknown role is taken for an answer")
+		}
+		switch last := len(item.Answers) - 1; {
 		case role == "system":
 			item.System = paragraphs(item.System, text)
-		case slices.Contains([]string{"human", "user", "tool", "observation", "function", "function_response", "tool_response"}, role):
+		case asks:
 			question = paragraphs(question, text)
 		case text == "":
 		case question != "":

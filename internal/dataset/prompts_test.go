@@ -33,6 +33,14 @@ func TestEachPartOfARowIsUsedOrNamed(t *testing.T) {
 			`{"timestamp": 0, "text": "one", "output_length": 5} {"timestamp": 1500, "text": "two", "image": "a.png"}`,
 			`0s "" ["one"] [] in 0 out 5 session 0 unused [] []` + "\n" + `1.5s "" ["two"] [] in 0 out 0 session 0 unused [image] []`,
 		},
+		"ShareGPT with other roles": {
+			`{"conversations": [{"from": " Human ", "value": "Hi"}, {"from": "narrator", "value": "Hello"}]}`,
+			`0s "" ["Hi"] ["Hello"] in 0 out 0 session 0 unused [] [a message with an unknown role is taken for an answer]`,
+		},
+		"a chat with its answer": {
+			`{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}`,
+			`0s "" [] [] in 0 out 0 session 0 unused [] [a request ends with an assistant's message, which is sent as part of the prompt]`,
+		},
 		"ShareGPT with tools": {
 			`{"tools": "[clock]", "conversations": [{"from": "human", "value": "Time?"}, {"from": "function_call", "value": "clock()", "weight": 1},
 				{"from": "observation", "value": "9:00"}, {"from": "gpt", "value": "Nine."}, {"from": "human", "value": "Thanks."}]}`,

@@ -74,6 +74,7 @@ func (r *Result) readPrompts(ctx context.Context, baseline replica, source datas
 	if !source.Format.HasText() {
 		return nil, replay.UsageError(source.Name + " has lengths but no text, and quality needs real prompts: try --dataset mt-bench")
 	}
+	var omitted dataset.Omissions
 	skipped, unused, seen := map[string]int{}, map[string]bool{}, map[string]bool{}
 	for item, err := range source.Items {
 		if err != nil {
@@ -94,6 +95,7 @@ func (r *Result) readPrompts(ctx context.Context, baseline replica, source datas
 			skipped["the same prompt as an earlier row"]++
 		default:
 			prompts, seen[key] = append(prompts, prompt{c, tokens, item.Text()}), true
+			omitted.Add(item)
 			for _, field := range fields {
 				unused[field] = true
 			}
@@ -110,6 +112,7 @@ func (r *Result) readPrompts(ctx context.Context, baseline replica, source datas
 		return nil, replay.UsageError(fmt.Sprintf("no row of %s can be used: %s", source.Name, strings.Join(reasons, ", ")))
 	}
 	r.warn(reasons != nil, "rows_skipped", "rows were left out: %s", strings.Join(reasons, ", "))
+	r.warn(omitted.Caveats() != nil, "rows_changed", "%s", strings.Join(omitted.Caveats(), "; "))
 	r.warn(len(unused) > 0, "unused_fields", "these parts of the rows are not used: %q", slices.Sorted(maps.Keys(unused)))
 	r.warn(source.OtherFiles != nil, "files_skipped", "these are no data files, and are left out: %q", source.OtherFiles)
 	r.warn(len(prompts) < wanted, "few_rows", "%d prompts were asked for, but the data has %d", wanted, len(prompts))
