@@ -20,7 +20,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/sim"
 )
 
-// The first release wrote these files, on simulated replicas. Every later one must open them: never rewrite them.
+// These files have version 1 of each format. Every later release must open them: never rewrite them.
 const version1 = "testdata/v1/"
 
 func contents(t *testing.T, path string) []byte {
@@ -44,7 +44,8 @@ func TestResultsOfVersion1Open(t *testing.T) {
 			"1 256 64 10.49 11.46 3.233 3.293 297.1 292.9", "2 5804 64 144.2 138.4 3.497 3.453 310.9 319.4",
 			"FP8 3.287 +1.21e-05 n 7.842 +0.0138 n +2.04e-07 n² 880000 131072", "6552 tokens (95% interval 6014 to 6975)",
 		},
-		"plan.json": {"chat on llama-3.1-8b", "round-robin 4 4 2 100 2 20.99 38.76 6.528 25.05", "90% of requests within TTFT 5000 ms and TPOT 50 ms"},
+		"quality.json": {"256 undecided yes 93.3 [85.5, 100.0] 100.0 [96.9, 100.0] 0.044 [0.001, 0.087]", "JSON 256 no loss shown 0 [0, 66] 50 [9, 91]"},
+		"plan.json":    {"chat on llama-3.1-8b", "round-robin 4 4 2 100 2 20.99 38.76 6.528 25.05", "90% of requests within TTFT 5000 ms and TPOT 50 ms"},
 	} {
 		for _, want := range wanted {
 			expectRun(t, "report "+version1+file, 0, want)
@@ -96,7 +97,7 @@ func TestACaptureOfVersion2Opens(t *testing.T) {
 func TestANewerVersionIsRefused(t *testing.T) {
 	version := regexp.MustCompile(`("version"|"kvrouter_capture"): ?1\b`)
 	for file, command := range map[string]string{
-		"replay.json": "report", "sweep.json": "report", "calibrate.json": "report", "plan.json": "report",
+		"replay.json": "report", "sweep.json": "report", "calibrate.json": "report", "plan.json": "report", "quality.json": "report",
 		"profile.json": "plan --profile", "capture.jsonl": "plan --dataset",
 	} {
 		newer, code := filepath.Join(t.TempDir(), file), exitFailed

@@ -37,8 +37,10 @@ func (g gaps) excess(field func(gap) sum) estimate {
 }
 
 // exceedsNoise reports whether the candidate is shown to be over twice as far from the baseline as the control is.
+// Where the control is exact there is no noise, and any distance is a proof.
 func (g gaps) exceedsNoise(field func(gap) sum) bool {
-	return estimateOf(g.candidate, field).minus(2, estimateOf(g.control, field)).interval()[0] > rounding
+	candidate, control := estimateOf(g.candidate, field), estimateOf(g.control, field)
+	return control.mean == 0 && candidate.mean > rounding || candidate.minus(2, control).interval()[0] > rounding
 }
 
 // hidden reports whether decoding shows a gap that the forced tokens mostly miss. That happens where a prefill attends to

@@ -93,7 +93,7 @@ func (r Replica) String() string {
 func (r *Result) forcedTable() report.Table {
 	table := report.Table{
 		Title:   "The baseline's answers, forced through both replicas",
-		Columns: []string{"Prompt up to", "Verdict", "Differs", "Same top token %", "Control", "Extra loss, nats", "Control", "Prompts", "Tokens"},
+		Columns: []string{"Prompt up to", "Verdict", "Differs", "Same top token %", "Control's same %", "Extra loss, nats", "Control's loss", "Prompts", "Tokens"},
 	}
 	add := func(length string, verdict Verdict, f Figures) {
 		same := func(d Distance) string {

@@ -111,7 +111,7 @@ func Compare(baseline, runs []Run, tolerance float64) (Comparison, error) {
 	}}
 	before, after := groupRepeats(baseline), groupRepeats(runs)
 	c.namesRuns = slices.ContainsFunc(runs, func(r Run) bool { return r.Name != runs[0].Name }) && len(after) > 1
-	c.note(true, "The baseline holds %s. The new side holds %s.", describe(before), describe(after))
+	c.note(true, "Baseline runs: %s. New runs: %s.", describe(before), describe(after))
 	compared := map[*Run]bool{}
 	for _, g := range after {
 		partners := g.partners(before)
@@ -138,11 +138,19 @@ func Compare(baseline, runs []Run, tolerance float64) (Comparison, error) {
 }
 
 func describe(groups []repeats) string {
-	var parts []string
+	var names []string
+	loads := map[string][]string{}
 	for _, g := range groups {
-		parts = append(parts, fmt.Sprintf("%s at %s", g, g[0].load()))
+		name := g.String()
+		if loads[name] == nil {
+			names = append(names, name)
+		}
+		loads[name] = append(loads[name], g[0].load())
 	}
-	return strings.Join(parts, "; ")
+	for i, name := range names {
+		names[i] = fmt.Sprintf("%s, at %s", name, strings.Join(loads[name], " and "))
+	}
+	return strings.Join(names, "; ")
 }
 
 func (c *Comparison) note(when bool, format string, args ...any) {
@@ -245,7 +253,7 @@ func (c *Comparison) addRow(m metric, f figureChange, verdict string, before, af
 func (c Comparison) Page() Page {
 	list := func(names []string) string {
 		if len(names) > 2 {
-			return fmt.Sprintf("%s and %d more figures", names[0], len(names)-1)
+			return fmt.Sprintf("%s, and in %d more figures", names[0], len(names)-1)
 		}
 		return strings.Join(names, " and ")
 	}

@@ -189,7 +189,8 @@ func (r Run) rateError(key string) float64 {
 	if key == "output_throughput" && len(r.Sample) > 1 {
 		spread = r.timeNotDueToLength()
 	}
-	relative := math.Pow(spread/mean, 2)/(n-1) + known(math.Pow(deviation/1000/r.Figure("duration"), 2)/r.Figure("max_concurrency"))
+	each, end := spread/mean, deviation/1000/r.Figure("duration")
+	relative := each*each/(n-1) + known(end*end/r.Figure("max_concurrency"))
 	if math.IsNaN(relative) {
 		relative = 1 / n
 	}

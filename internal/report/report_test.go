@@ -133,7 +133,7 @@ func TestRunsWithDifferentLabelsAreNeverAveraged(t *testing.T) {
 	slowed, other := closedLoop(`"label": "slowed", "mean_ttft_ms": 160`), closedLoop(`"label": "other", "mean_ttft_ms": 101`)
 	for _, after := range []string{slowed + other, other + slowed} {
 		c, text := compared(t, closedLoop(`"label": "fast"`), after)
-		if fmt.Sprint(c.Regressions) != "[Mean TTFT ms at 8 at once in slowed]" || !strings.Contains(text, "The baseline holds fast at 8 at once") {
+		if fmt.Sprint(c.Regressions) != "[Mean TTFT ms at 8 at once in slowed]" || !strings.Contains(text, "Baseline runs: fast, at 8 at once") {
 			t.Errorf("got %q\n%s", c.Regressions, text)
 		}
 	}
