@@ -12,7 +12,7 @@ import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"  # The checks' thresholds hold for these weights.
@@ -48,6 +48,12 @@ def metric(url: str, name: str) -> float:
     return sum(float(line.split()[-1]) for line in lines if line.startswith((name + "{", name + " ")))
 
 
+class Backend(Protocol):
+    url: str
+
+    def wait(self) -> None: ...
+
+
 class Server:
     """A command in a process group of its own, started at once."""
 
@@ -81,6 +87,7 @@ class Server:
 class Gateway:
     url: str
     admin: str
+    log: Path
 
     def replicas(self) -> list[dict[str, Any]]:
         return list(json.loads(get(self.admin + "/api/replicas")))
@@ -127,7 +134,7 @@ class Lab:
         return self.start(command, address, env)
 
     @contextlib.contextmanager
-    def gateway(self, replicas: Sequence[Server], settings: str = "") -> Iterator[Gateway]:
+    def gateway(self, replicas: Sequence[Backend], settings: str = "") -> Iterator[Gateway]:
         """Runs router serve with its default settings, or with those of a YAML text."""
         client, admin = free_address(), free_address()
         for replica in replicas:
@@ -138,7 +145,7 @@ class Lab:
             flags.append(f"--config={self.folder / 'router.yaml'}")
         server = self.start([self.router, "serve", "--listen", client, "--admin-listen", admin, *flags], admin)
         server.wait("/readyz")
-        gateway = Gateway(f"http://{client}", server.url)
+        gateway = Gateway(f"http://{client}", server.url, server.log)
         gateway.wait()
         try:
             yield gateway
