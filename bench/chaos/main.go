@@ -55,7 +55,7 @@ func main() {
 
 // run returns a gateway's row of the table. A peer's losses are no error.
 func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string, error) {
-	fleet, err := replica.StartFleet("127.0.0.1", 0, replicas/2, replicas/2, replica.Options{})
+	fleet, err := replica.StartFleet("127.0.0.1", 0, replicas/2, replicas/2, replica.Options{Script: recite})
 	if err != nil {
 		return nil, err
 	}

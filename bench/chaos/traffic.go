@@ -50,7 +50,7 @@ func (p plan) send(ctx context.Context, url string, reference *replica.Replica) 
 		}
 		open.Go(func() {
 			sent := time.Now()
-			verdict, err := newRequest(p.seed, i).try(ctx, client, url, reference)
+			verdict, err := p.draw(i).try(ctx, client, url, reference)
 			mu.Lock()
 			defer mu.Unlock()
 			t.longest, t.lag = max(t.longest, time.Since(sent)), max(t.lag, sent.Sub(due))
@@ -64,6 +64,19 @@ func (p plan) send(ctx context.Context, url string, reference *replica.Replica) 
 	return t
 }
 
+// trial is a request that knows its right answer.
+type trial interface {
+	try(ctx context.Context, client *http.Client, url string, reference *replica.Replica) (verdict, error)
+}
+
+// draw returns the i-th request. Every other one is an agent's turn.
+func (p plan) draw(i int) trial {
+	if i%2 == 1 {
+		return newTurn(rand.New(rand.NewPCG(p.seed, uint64(i))))
+	}
+	return newRequest(p.seed, i)
+}
+
 type request struct {
 	path       string
 	body       []byte
@@ -71,7 +84,7 @@ type request struct {
 	leaves     bool // after the first text
 }
 
-// newRequest draws the i-th request: a short question under one of 64 system prompts, in one of the API's forms.
+// newRequest draws a plain request: a short question under one of 64 system prompts, in one of the API's forms.
 func newRequest(seed uint64, i int) request {
 	random := rand.New(rand.NewPCG(seed, uint64(i)))
 	prose := workload.Prose{Seed: seed}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
@@ -8,7 +10,7 @@ import (
 )
 
 func TestAHealthyReplicaLosesNothingAndADeadOneAll(t *testing.T) {
-	r, err := replica.Start("127.0.0.1:0", replica.Options{Speed: 1000})
+	r, err := replica.Start("127.0.0.1:0", replica.Options{Speed: 1000, Script: recite})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,6 +38,26 @@ func TestEachCorruptionIsCaught(t *testing.T) {
 		spoil(&got)
 		if (request{wantsUsage: true}).check(got, want) == nil {
 			t.Errorf("%s passes", name)
+		}
+	}
+}
+
+func TestTurnThatLosesOrRepeatsAnEventIsCaught(t *testing.T) {
+	for i := 1; i < 40; i += 2 {
+		turn, _ := plan{}.draw(i).(turn)
+		whole, err := recite(turn.path, turn.body)
+		if err != nil {
+			t.Fatal(err)
+		}
+		at := slices.IndexFunc(whole.Parts, func(event string) bool { return strings.Contains(event, "東") })
+		if at < 0 {
+			continue
+		}
+		for _, copies := range []int{0, 2} {
+			stream := strings.Join(whole.Parts[:at], "") + strings.Repeat(whole.Parts[at], copies) + strings.Join(whole.Parts[at+1:], "")
+			if got, _ := turn.check(stream); got != corrupted {
+				t.Errorf("this passes:\n%s", stream)
+			}
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kvrouter/kvrouter/bench/internal/rig"
 	"github.com/kvrouter/kvrouter/internal/sim"
 	"github.com/kvrouter/kvrouter/internal/sim/replica"
 )
@@ -21,7 +20,7 @@ const (
 	model    = "relay"
 )
 
-// fleet is backends that answer chats at once and by a script, each token's text being the time it was written.
+// fleet is backends that answer at once and by a script, each token's text being the time it was written.
 // Every other route goes to a simulated replica, so that probes and scrapes cost a gateway what they usually do.
 type fleet struct {
 	promptBytes int           // a shorter body was cut on the way
@@ -45,7 +44,9 @@ func (f *fleet) start() (stop func(), _ error) {
 	others.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	mux := http.NewServeMux()
 	mux.Handle("/", others)
-	mux.HandleFunc("POST "+rig.Chat, f.chat)
+	for path := range wordings {
+		mux.HandleFunc("POST "+path, f.answer)
+	}
 
 	f.origin = time.Now()
 	servers := make([]*httptest.Server, backends)
@@ -62,36 +63,28 @@ func (f *fleet) start() (stop func(), _ error) {
 	}, nil
 }
 
-func (f *fleet) chat(w http.ResponseWriter, r *http.Request) {
+func (f *fleet) answer(w http.ResponseWriter, r *http.Request) {
 	var usage usageFinder
 	size, err := io.Copy(&usage, r.Body)
 	if err != nil || size < int64(f.promptBytes) {
 		http.Error(w, "the prompt was cut", http.StatusBadRequest)
 		return
 	}
-	const head = `data: {"id":"chatcmpl-0123456789abcdef","object":"chat.completion.chunk","created":1790000000,"model":"` + model + `","choices":[`
+	api := wordings[r.URL.Path]
 	w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-	fmt.Fprint(w, head+`{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}],"prompt_token_ids":null}`+"\n\n")
-	token := func(finish string) {
-		fmt.Fprintf(w, head+`{"index":0,"delta":{"content":"%d"},"logprobs":null,"finish_reason":%s,"token_ids":null}]}`+"\n\n", time.Since(f.origin), finish)
-	}
-
+	fmt.Fprint(w, api.opening)
 	tokens := 1
 	if f.gap > 0 {
 		// Streams take their places in the gap by the golden ratio, which spreads any number of them evenly.
 		phase := time.Duration(f.streams.Add(1)) * (f.gap * 618_034 / 1e6) % f.gap
 		for ; !f.ending.Load() && r.Context().Err() == nil; tokens++ {
-			token("null")
+			api.token(w, time.Since(f.origin), tokens, false)
 			_ = http.NewResponseController(w).Flush() // A failure ends the context.
 			time.Sleep(f.gap - (time.Since(f.origin)+phase)%f.gap)
 		}
 	}
-	token(`"length"`)
-	if usage.found {
-		prompt := int(size) / 5
-		fmt.Fprintf(w, head+`],"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}}`+"\n\n", prompt, prompt+tokens, tokens)
-	}
-	fmt.Fprint(w, "data: [DONE]\n\n")
+	api.token(w, time.Since(f.origin), tokens, true)
+	api.end(w, int(size)/5, tokens, usage.found)
 }
 
 // usageFinder looks through a body, without keeping it, for the option that a gateway may add.

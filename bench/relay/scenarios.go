@@ -35,6 +35,8 @@ func scenarios() []scenario {
 	return []scenario{
 		{"streams-500", 1e3, 25 * time.Millisecond, []string{"CPU per event, 500 streams, µs", "Added delay per event, median, µs", "Added delay per event, p99, µs"}, costAndDelay(500)},
 		{"streams-5000", 1e3, 250 * time.Millisecond, []string{"CPU per event, 5,000 streams, µs"}, costOfEvents(5000)},
+		{"messages", 1e3, 25 * time.Millisecond, []string{"CPU per event of Messages, 500 streams, µs"}, inAPI(rig.Messages, costOfEvents(500))},
+		{"responses", 1e3, 25 * time.Millisecond, []string{"CPU per event of Responses, 500 streams, µs"}, inAPI(rig.Responses, costOfEvents(500))},
 		{"request-1KB", 1e3, 0, []string{"CPU per 1 KB request, µs"}, costOfRequests(1000)},
 		{"request-400KB", 400e3, 0, []string{"CPU per 400 KB request, µs"}, costOfRequests(200)},
 		{"request-4MB", 4e6, 0, []string{"CPU per 4 MB request, µs"}, costOfRequests(20)},
@@ -47,12 +49,13 @@ type trial struct {
 	fleet    *fleet
 	gateway  *rig.Gateway
 	client   *http.Client
+	path     string
 	body     []byte
 	requests atomic.Int64
 }
 
 func (s scenario) measure(ctx context.Context, bench *rig.Bench, name string) ([]float64, error) {
-	t := &trial{fleet: &fleet{promptBytes: s.promptBytes, gap: s.gap}, client: rig.NewClient()}
+	t := &trial{fleet: &fleet{promptBytes: s.promptBytes, gap: s.gap}, client: rig.NewClient(), path: rig.Chat}
 	defer t.client.CloseIdleConnections()
 	stop, err := t.fleet.start()
 	if err != nil {
@@ -82,7 +85,7 @@ const serial = "######## "
 
 func (t *trial) ask(ctx context.Context, url string, onText func(string, time.Time)) error {
 	body := bytes.Replace(t.body, []byte(serial), fmt.Appendf(nil, "%-9d", t.requests.Add(1)), 1)
-	_, err := rig.Post(ctx, t.client, url+rig.Chat, body, onText)
+	_, err := rig.Post(ctx, t.client, url+t.path, body, onText)
 	return err
 }
 
@@ -150,6 +153,16 @@ func (t *trial) events(ctx context.Context, urls []string, n int) (cpu float64, 
 		err = fmt.Errorf("only %d of %d events came", len(delays), due)
 	}
 	return cpu / float64(len(delays)), delays, err
+}
+
+// inAPI has a run ask in another API than chat.
+func inAPI(path string, run func(context.Context, *trial) ([]float64, error)) func(context.Context, *trial) ([]float64, error) {
+	return func(ctx context.Context, t *trial) ([]float64, error) {
+		if t.path = path; path == rig.Responses {
+			t.body = bytes.Replace(t.body, []byte(`"messages"`), []byte(`"input"`), 1)
+		}
+		return run(ctx, t)
+	}
 }
 
 func costOfEvents(streams int) func(context.Context, *trial) ([]float64, error) {

@@ -19,6 +19,8 @@ import (
 const (
 	Chat        = "/v1/chat/completions"
 	Completions = "/v1/completions"
+	Messages    = "/v1/messages"
+	Responses   = "/v1/responses"
 )
 
 // NewClient returns a client that keeps every connection for reuse.
@@ -79,6 +81,7 @@ type reader struct {
 	reply  Reply
 	text   strings.Builder
 	id     string
+	final  bool // The last event of Messages or Responses has come.
 }
 
 func (r *reader) stream(body io.Reader) error {
@@ -98,7 +101,7 @@ func (r *reader) stream(body io.Reader) error {
 			}
 		}
 	}
-	if !done {
+	if !done && !r.final {
 		return cmp.Or(lines.Err(), errors.New("the stream ends without [DONE]"))
 	}
 	return lines.Err()
@@ -113,6 +116,8 @@ func (r *reader) add(data []byte) error {
 			Delta, Message struct{ Content string }
 			FinishReason   string `json:"finish_reason"`
 		}
+		Type  string
+		Delta json.RawMessage
 		Usage *Tokens
 		Error json.RawMessage
 	}
@@ -120,6 +125,10 @@ func (r *reader) add(data []byte) error {
 		return err
 	} else if chunk.Error != nil {
 		return fmt.Errorf("error event: %.300s", chunk.Error)
+	}
+	if chunk.Type != "" {
+		r.addTyped(chunk.Type, chunk.Delta, at)
+		return nil
 	}
 	if chunk.ID != r.id {
 		r.id = chunk.ID
@@ -134,6 +143,19 @@ func (r *reader) add(data []byte) error {
 		}
 	}
 	return nil
+}
+
+// addTyped takes the text of a Messages or Responses stream.
+func (r *reader) addTyped(kind string, data []byte, at time.Time) {
+	var delta struct{ Text string }
+	if json.Unmarshal(data, &delta) != nil {
+		_ = json.Unmarshal(data, &delta.Text) // Most other events have no delta.
+	}
+	if delta.Text != "" {
+		r.text.WriteString(delta.Text)
+		r.onText(delta.Text, at)
+	}
+	r.final = kind == "message_stop" || kind == "response.completed"
 }
 
 // Wait sleeps until an instant, and reports false if ctx ends first.

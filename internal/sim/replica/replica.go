@@ -27,6 +27,9 @@ type Options struct {
 	CrashOnHit    string        // a prompt with this text fails the engine if it hits the prefix cache
 	RestartAfter  time.Duration // from a crash or failure; 0 means never
 
+	// Script writes the replies to requests with a ScriptHeader, for APIs and answers that the simulator lacks. It may be nil.
+	Script func(path string, body []byte) (Scripted, error)
+
 	// Listen opens the replica's port, again at each restart; nil means TCP.
 	// With connections in memory, the replica runs under testing/synctest.
 	Listen func(address string) (net.Listener, error)

@@ -43,6 +43,8 @@ func (p *process) routes() http.Handler {
 			panic(http.ErrAbortHandler)
 		case !p.authorized(r):
 			writeJSON(w, http.StatusUnauthorized, `{"error":"Unauthorized"}`)
+		case p.options.Script != nil && r.Header.Get(ScriptHeader) != "":
+			p.recite(w, r)
 		default:
 			mux.ServeHTTP(w, r)
 		}
