@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/agenttest"
+	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
 )
 
 const (
@@ -198,7 +199,7 @@ func TestOnlyCallsAndJSONWait(t *testing.T) {
 				fleet.arm(nil, fault{at: events - 3, kind: resumes, pause: 5 * time.Second})
 				r := g.do(q)
 				g.whole(q, r)
-				return r.lineTimes[strings.Count(r.body[:strings.Index(r.body, word)], "\n")]
+				return r.arrivalOf(word)
 			}
 			calls, json := agentTurn(path, agenttest.Script("", "Hey", `{"Q":1}`), 99, nil), agentTurn(path, agenttest.Script("H", `{"Q":1}`), 99, asJSON)
 			between(g, "text", arrival(calls, "Hey"), 0, time.Second)
@@ -254,6 +255,41 @@ func TestRefusalAfterAKeepAliveIsAnErrorEvent(t *testing.T) {
 			same(g, "the replica's refusal", g.gather(q, r.body).Error, "The replica answered with status 400.")
 			same(g, "its outcome", g.record(r).Outcome, "client_error")
 			g.whole(q, ahead.wait())
+		})
+	})
+}
+
+func TestReplicaThatHangsInACallGetsOnlyOneMoreChance(t *testing.T) {
+	var fleet agentFleet
+	run(t, "timeouts: {stall: 3s}", fleet.replicas(1), func(g *rig) {
+		hang := fault{at: 2, pause: 10 * time.Minute}
+		fleet.arm(nil, hang, hang, hang)
+		r := g.do(agentTurn(agenttest.Chat, agenttest.Script("", "", someCall), 99, nil))
+		g.refused(r, http.StatusGatewayTimeout, "timeouts.stall")
+		same(g, "streams", fleet.streams, 2)
+	})
+}
+
+// With speculative decoding, one chunk can hold the end of a thought or of text, and the start of what must be held.
+func TestMixedChunkIsSentInTwoParts(t *testing.T) {
+	type mixture struct {
+		request request
+		delta   string
+	}
+	each(t, map[string]mixture{
+		"text and a call":    {chat("hello", 9), `{"content":"SOON","tool_calls":[{"index":0,"function":{"name":"LATER"}}]}`},
+		"a thought and JSON": {chat("hello", 9).with("response_format", object{"type": "json_object"}), `{"reasoning":"SOON","content":"LATER"}`},
+	}, func(t *testing.T, c mixture) {
+		run(t, "", equal(1, vllm.Config{Script: func(call *vllm.Call) {
+			call.Delta(c.delta)
+			call.Sleep(time.Second)
+			call.Answer()
+		}}), func(g *rig) {
+			r := g.must(c.request)
+			for word, at := range map[string]time.Duration{"SOON": 0, "LATER": time.Second} {
+				same(g, "copies of "+word, strings.Count(r.body, word), 1)
+				between(g, word, r.arrivalOf(word), at, at+200*ms)
+			}
 		})
 	})
 }

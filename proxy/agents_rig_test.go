@@ -135,3 +135,9 @@ func (g *rig) whole(q request, r *reply) {
 		g.Errorf("%v in:\n%s", err, r.body)
 	}
 }
+
+// arrivalOf returns when the first line with this text came.
+func (r *reply) arrivalOf(text string) time.Duration {
+	before, _, _ := strings.Cut(r.body, text)
+	return r.lineTimes[strings.Count(before, "\n")]
+}

@@ -103,20 +103,21 @@ func (w *choiceWriter) end(d delta, promptTokens, outputTokens int) (events [][]
 	return append(events, []byte(done))
 }
 
-// SplitCalls divides a chunk that has both a tool call and other output, so that only the call need wait.
-func SplitCalls(event []byte) (output, calls []byte) {
-	part := func(ofCalls bool) []byte {
+// Split divides a chunk into the output that can be sent at once, and the rest. Calls wait, and text does if textWaits is set.
+func Split(event []byte, textWaits bool) (now, later []byte) {
+	part := func(isLater bool) []byte {
 		var edit func(key string, value []byte) []byte
 		edit = func(key string, value []byte) []byte {
+			early := isThoughtKey(key) || key == "role" || key == "content" && !textWaits
+			late := key == "tool_calls" || key == "usage" || key == "content" && textWaits
 			switch {
 			case key == "choices":
 				return jsonscan.RewriteElements(value, func(choice []byte) []byte { return jsonscan.Rewrite(choice, edit) })
 			case key == "delta":
 				return jsonscan.Rewrite(value, edit)
-			case ofCalls && (isThoughtKey(key) || key == "content" || key == "role"),
-				!ofCalls && (key == "tool_calls" || key == "token_ids" || key == "usage"):
+			case isLater && early, !isLater && late:
 				return nil
-			case !ofCalls && (key == "finish_reason" || key == "logprobs"):
+			case !isLater && key == "finish_reason":
 				return []byte("null")
 			}
 			return value

@@ -112,7 +112,7 @@ func (messages) Closing() [][]byte { return [][]byte{typed("message_stop", "")} 
 func (messages) keepAlive(*Transcript) []byte { return typed("ping", "") }
 
 func (messages) errorEvents(_ *Transcript, _ int, body []byte) []byte {
-	return append([]byte("event: error\n"), sse.Event(oneLine(body))...)
+	return append([]byte("event: error\n"), sse.Event(body)...)
 }
 
 func (d messages) writer(s *Seam) writer { return newBlockWriter(s, d) }

@@ -40,7 +40,7 @@ func (choices) Closing() [][]byte { return [][]byte{[]byte(done)} }
 func (choices) keepAlive(*Transcript) []byte { return []byte(": keep-alive\n\n") }
 
 func (choices) errorEvents(_ *Transcript, _ int, body []byte) []byte {
-	return append(sse.Event(oneLine(body)), done...)
+	return append(sse.Event(body), done...)
 }
 
 func (choices) plan(t *Transcript, replica Replica) (continuation, error) {

@@ -74,7 +74,9 @@ func (t *Transcript) Add(event []byte, c *sse.Chunk) []byte {
 	if c.Finishes > 0 {
 		t.Finishes, t.stopped = t.Finishes+c.Finishes, string(c.Finish) != "length"
 	}
-	t.Usage = t.Usage || c.UsageOnly()
+	if c.UsageOnly() {
+		t.Usage = true
+	}
 	if c.Output || c.Calls {
 		t.addOutput(c)
 	} else if c.Mark != 0 {
@@ -156,7 +158,7 @@ func (t *Transcript) KeepAlive() []byte { return t.dialect.keepAlive(t) }
 
 // ErrorEvents returns the end of a stream that fails with an error, given as the status and body of a reply.
 func (t *Transcript) ErrorEvents(status int, body []byte) []byte {
-	return t.dialect.errorEvents(t, status, body)
+	return t.dialect.errorEvents(t, status, oneLine(body))
 }
 
 // FixID returns the edits with which a replica gives a response the id that its client has, or may get with a keep-alive.

@@ -146,7 +146,7 @@ func (f *failover) acquire(ctx context.Context) (*dispatch.Lease, error) {
 	need := f.need()
 	for i := range f.history {
 		r := &f.history[i]
-		r.died = r.lease.Condition().Died
+		r.died = r.lease.Condition().Died && r.reason() != timedOut      // One that hangs is the same process still.
 		if !r.died && r.failure != nil && r.reason() != transferFailed { // A replica that has come back is as good as any.
 			need.Failed = append(need.Failed, r.lease.Replica)
 		}

@@ -41,11 +41,17 @@ func (h *hold) keeps(c *sse.Chunk, t *dialect.Transcript) bool {
 		return h.hasOutput || h.text // The usage follows at once, and could not be made good after such output.
 	case len(c.Text) > 0:
 		// White space alone is no start for text or a thought, and parsers send it between calls.
-		return h.text && len(c.Thought) == 0 || (h.hasOutput || !t.HasText()) && dialect.Blank(c.Text) && dialect.Blank(c.Thought)
+		return h.text || (h.hasOutput || !t.HasText()) && dialect.Blank(c.Text) && dialect.Blank(c.Thought)
 	case len(c.Thought) > 0:
 		return (h.hasOutput || !t.HasThought()) && dialect.Blank(c.Thought)
 	}
 	return !c.Output
+}
+
+// keepsPart reports whether a chunk has both output that is to wait and output that is not.
+func (h *hold) keepsPart(c *sse.Chunk) bool {
+	waits := h.calls && c.Calls || h.text && len(c.Text) > 0
+	return waits && (!dialect.Blank(c.Thought) || !h.text && !dialect.Blank(c.Text))
 }
 
 // add keeps an event, and reports whether there was room for it.

@@ -25,7 +25,7 @@ func (k *keepAlive) start(a *answer) {
 	defer a.unlock()
 	waiting := new(atomic.Pointer[answer])
 	waiting.Store(a)
-	k.answer, k.last = waiting, a.arrival
+	k.answer, k.last = waiting, a.relay.Clock.Now()
 	k.timer = time.AfterFunc(k.left(a), func() {
 		if a := waiting.Load(); a != nil {
 			a.alive.fire(a)

@@ -185,10 +185,10 @@ func (s *stream) consider(event []byte, c *sse.Chunk) error {
 	if s.mayBeCut && c.UsageOnly() && a.judge().wasCut(c.Usage) {
 		return &failure{reason: contextLimit, ending: slices.Concat(a.answer.held.list(), [][]byte{bytes.Clone(event)}, a.job.route.dialect.Closing())}
 	}
-	if c.Calls && a.answer.held.calls && !s.mayBeCut && !(dialect.Blank(c.Text) && dialect.Blank(c.Thought)) {
-		output, calls := dialect.SplitCalls(event)
-		first, second := sse.Parse(sse.Data(output)), sse.Parse(sse.Data(calls))
-		return errors.Join(s.pass(output, &first), s.pass(calls, &second))
+	if held := &a.answer.held; held.keepsPart(c) && !s.mayBeCut {
+		now, later := dialect.Split(event, held.text)
+		first, second := sse.Parse(sse.Data(now)), sse.Parse(sse.Data(later))
+		return errors.Join(s.pass(now, &first), s.pass(later, &second))
 	}
 	return s.pass(event, c)
 }
