@@ -198,6 +198,7 @@ func TestRequestsWaitForAnEmptyPoolAndWakeItAlone(t *testing.T) {
 		for _, r := range g.finish(waiting...) {
 			between(g, "the wait", r.took, time.Minute, 65*time.Second)
 		}
+		between(g, "the stream's first sign of life", waiting[0].wait().lineTimes[0], 0, 15*time.Second)
 	})
 }
 

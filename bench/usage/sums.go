@@ -132,7 +132,8 @@ func checkSums(ctx context.Context, bench *rig.Bench, dir string, requests int) 
 func (t *traffic) checkKill(ctx context.Context, bench *rig.Bench, dir string, until int) error {
 	killed, halfway := make(chan time.Time), (t.sent.Load()+int64(until))/2
 	go func() {
-		for t.sent.Load() < halfway && rig.Wait(ctx, time.Now().Add(time.Millisecond)) {
+		for t.sent.Load() < halfway && ctx.Err() == nil {
+			time.Sleep(time.Millisecond)
 		}
 		at := time.Now()
 		t.gateways[0].Stop()

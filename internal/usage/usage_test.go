@@ -42,7 +42,7 @@ func folderWith(t *testing.T, files map[string]string) string {
 func sum(t *testing.T, q Query) (string, []Damage) {
 	t.Helper()
 	var out strings.Builder
-	report, err := Sum(context.Background(), q) //nolint:usetesting // It may be called in a bubble that t is outside of.
+	report, err := Sum(context.Background(), q) // It may be called in a bubble that t is outside of.
 	if err != nil || report.WriteCSV(&out) != nil {
 		t.Fatal(err)
 	}
@@ -100,7 +100,7 @@ func TestDamageAndCopiesSpoilNothing(t *testing.T) {
 }
 
 func TestNoCellIsAFormula(t *testing.T) {
-	for text, want := range map[string]string{"=1+1": "'=1+1", " +1": "' +1", "@a": "'@a", "-1": "'-1", "a;=1": "a;'=1", "\t=1": "\ufffd=1", "a-b": "a-b"} {
+	for want, text := range map[string]string{"'=1+1": "=1+1", "' +1": " +1", "'@a": "@a", "'-1": "-1", "a;'=1": "a;=1", "\ufffd=1": "\t=1", "a-b": "a-b"} {
 		if got := inert(text); got != want {
 			t.Errorf("%q becomes %q", text, got)
 		}
