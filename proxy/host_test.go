@@ -90,6 +90,14 @@ func TestClientsFarBeyondTheLimitAreAllTold(t *testing.T) {
 	})
 }
 
+func TestASlowClientBeyondTheLimitIsToldToo(t *testing.T) {
+	run(t, "limits: {connections: 1}", equal(1, vllm.Config{}), func(g *rig) {
+		defer g.connect("").Close()
+		g.pass(ms)
+		g.refused(g.exchangeText(""), http.StatusServiceUnavailable, "limits.connections")
+	})
+}
+
 func TestAnIdleConnectionGivesWayToANewClient(t *testing.T) {
 	run(t, "limits: {connections: 2}", equal(1, vllm.Config{}), func(g *rig) {
 		busy := g.connect(chat("hello", 900).wire("HTTP/1.1"))

@@ -41,8 +41,9 @@ func newClient(s *Server, conn net.Conn) *client {
 	return c
 }
 
+// serve tells a client that is over the limit so even if its request is late, since it may be about to send it.
 func (c *client) serve() {
-	for wait := c.headerWait(); c.await(wait); wait = idleTimeout {
+	for wait := c.headerWait(); c.await(wait) || c.overLimit; wait = idleTimeout {
 		if !c.exchange() {
 			return
 		}
@@ -73,7 +74,9 @@ func (c *client) await(wait time.Duration) bool {
 	c.mu.Unlock()
 
 	if c.direct != nil {
-		_ = c.direct.Read(c.readable)
+		if c.direct.Read(c.readable) != nil {
+			c.fill(0) // A gateway that was not being run finds its deadline past, though a request came in time.
+		}
 	} else {
 		_ = c.readByte()
 	}
