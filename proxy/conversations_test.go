@@ -16,7 +16,9 @@ import (
 const seatTokens = 4000
 
 // oneSmallCache is a replica that seats four conversations of seatTokens.
-func oneSmallCache() replicas { return replicas{{KVTokens: 5 * seatTokens, MaxModelLen: 5 * seatTokens}} }
+func oneSmallCache() replicas {
+	return replicas{{KVTokens: 5 * seatTokens, MaxModelLen: 5 * seatTokens}}
+}
 
 // seatFour plays the first turns of four conversations, which name themselves in a header if one is given.
 func (g *rig) seatFour(header string) {

@@ -30,8 +30,8 @@ func TestSimulation(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
-			s := &simulation{random: random, paused: map[*vllm.Replica]bool{}, troubledTill: map[*vllm.Replica]time.Time{}}
-			fleet := equal(1+random.IntN(4), vllm.Config{Prefill: ms, Gap: time.Microsecond, Script: s.generate})
+			s := &simulation{random: random, agents: seed%3 == 2, paused: map[*vllm.Replica]bool{}, troubledTill: map[*vllm.Replica]time.Time{}}
+			fleet := equal(1+random.IntN(4), vllm.Config{Prefill: ms, Gap: time.Microsecond, Script: s.generate, Routes: s.routes()})
 			run(t, simulatedSettings("cost", len(fleet)), fleet, s.run)
 		})
 	}
@@ -48,6 +48,7 @@ func simulatedSettings(policy string, replicas int) string {
 type simulation struct {
 	*rig
 	random  *rand.Rand // belongs to the test's own goroutine
+	agents  bool
 	clients sync.WaitGroup
 
 	mu           sync.Mutex
@@ -67,6 +68,8 @@ type visitor struct {
 	// simulation.mu guards the rest.
 	fault       script // strikes its first call, after faultAfter tokens
 	faultAfter  int
+	replica     *vllm.Replica   // that serves it now, or nil
+	sent        time.Time       // to that replica
 	interrupted bool            // A replica has failed it.
 	crashes     []time.Duration // from each sending to a crash of that replica
 }
@@ -93,6 +96,13 @@ func (s *simulation) looksLethal(v *visitor, byPrefix bool) (alike bool) {
 		}
 	})
 	return alike
+}
+
+func (s *simulation) routes() routes {
+	if s.agents {
+		return s.agentRoutes()
+	}
+	return routes{}
 }
 
 func (s *simulation) locked(f func()) {
@@ -134,7 +144,7 @@ func (s *simulation) run(g *rig) {
 func (s *simulation) visit(system string) {
 	v := &visitor{id: fmt.Sprint("visitor", len(s.visitors), "."), system: system, tokens: 1 + s.random.IntN(12), gap: s.upTo(400 * ms)}
 	behaviour := s.random.IntN(100)
-	slow := behaviour < 2
+	slow := behaviour < 2 && !s.agents
 	switch {
 	case slow:
 		v.tokens, v.gap = 500, 0 // That is more than the sockets hold.
@@ -144,8 +154,12 @@ func (s *simulation) visit(system string) {
 		v.fault, v.faultAfter = []script{abort, (*vllm.Call).Reset, (*vllm.Call).Fail}[s.random.IntN(3)], s.random.IntN(v.tokens)
 	}
 	q := []func(string, int) request{chat, chat, completion}[s.random.IntN(3)](system+v.id+s.text(1+s.random.IntN(600)), v.tokens)
+	judge := func(r *reply) { s.judge(v, r) }
 	switch shape := s.random.IntN(8); {
 	case slow:
+	case s.agents:
+		q = s.agentTurn(v)
+		judge = func(r *reply) { s.judgeTurn(v, q, r) }
 	case shape < 2:
 		q = q.whole()
 	case shape < 3:
@@ -158,14 +172,14 @@ func (s *simulation) visit(system string) {
 		s.clients.Go(func() {
 			defer conn.Close()
 			time.Sleep(wait)
-			s.judge(v, receive(bufio.NewReader(conn)))
+			judge(receive(bufio.NewReader(conn)))
 		})
 	case behaviour >= 92:
 		x := s.send(q.header("X-Request-Id", v.id))
 		s.clients.Go(func() { time.Sleep(wait); x.leave(); x.wait() })
 	default:
 		x := s.send(q.header("X-Request-Id", v.id))
-		s.clients.Go(func() { s.judge(v, x.wait()) })
+		s.clients.Go(func() { judge(x.wait()) })
 	}
 }
 
@@ -186,17 +200,29 @@ func (s *simulation) judge(v *visitor, r *reply) {
 	}
 }
 
-// generate is every replica's script.
+// begin notes a visitor's call, and returns the fault that it is to meet, if any. A lethal one kills the replica.
+func (s *simulation) begin(v *visitor, r *vllm.Replica) (fault script, end func()) {
+	sent := time.Now()
+	s.locked(func() { fault, v.fault, v.replica, v.sent = v.fault, nil, r, sent })
+	if v.lethal {
+		s.crash(r, 2*time.Second)
+	}
+	return fault, func() {
+		s.locked(func() {
+			if v.replica == r && v.sent.Equal(sent) {
+				v.replica = nil
+			}
+		})
+	}
+}
+
+// generate is the script for plain requests.
 func (s *simulation) generate(c *vllm.Call) {
 	v := s.visitorOf(c.Prompt)
-	var fault script
-	s.locked(func() { fault, v.fault = v.fault, nil })
-	if v.lethal {
-		s.crash(c.Replica, 2*time.Second)
-		return
-	}
+	fault, end := s.begin(v, c.Replica)
+	defer end()
 	for i := range c.MaxTokens {
-		if !s.awaitEngine(c) {
+		if !s.awaitEngine(c.Replica, c.Sleep) {
 			return
 		}
 		if fault != nil && i == v.faultAfter {
@@ -210,15 +236,15 @@ func (s *simulation) generate(c *vllm.Call) {
 	c.Answer()
 }
 
-// awaitEngine waits while the replica is paused, and reports whether the caller is still there.
-func (s *simulation) awaitEngine(c *vllm.Call) bool {
+// awaitEngine waits while the replica is paused. Like sleep, it reports whether the caller is still there.
+func (s *simulation) awaitEngine(r *vllm.Replica, sleep func(time.Duration) bool) bool {
 	for {
 		var paused bool
-		s.locked(func() { paused = s.paused[c.Replica] })
+		s.locked(func() { paused = s.paused[r] })
 		if !paused {
-			return c.Sleep(time.Nanosecond)
+			return sleep(time.Nanosecond)
 		}
-		if !c.Sleep(100 * ms) {
+		if !sleep(100 * ms) {
 			return false
 		}
 	}
@@ -249,7 +275,10 @@ func (s *simulation) makeTrouble(i int) {
 		s.pause(r, lasting, func(c *vllm.Config, on bool) { c.Asleep = on })
 	case kind == 4: // It fails its probes, but finishes its work.
 		s.pause(r, lasting, func(c *vllm.Config, on bool) {
-			c.Routes = map[bool]routes{true: {"/health": vllm.Fixed(http.StatusServiceUnavailable, "")}}[on]
+			c.Routes = s.routes()
+			if on {
+				c.Routes["/health"] = vllm.Fixed(http.StatusServiceUnavailable, "")
+			}
 		})
 	default:
 		s.crash(r, lasting)
@@ -268,13 +297,14 @@ func (s *simulation) claim(r *vllm.Replica, lasting time.Duration) (free bool) {
 }
 
 func (s *simulation) crash(r *vllm.Replica, lasting time.Duration) {
-	for _, c := range r.Calls() {
-		if c.Ended().IsZero() {
-			v := s.visitorOf(c.Prompt)
-			s.locked(func() { v.interrupted, v.crashes = true, append(v.crashes, time.Since(c.At)) })
+	s.locked(func() {
+		s.troubledTill[r] = time.Now().Add(lasting + 1500*ms)
+		for _, v := range s.visitors {
+			if v.replica == r {
+				v.interrupted, v.crashes = true, append(v.crashes, time.Since(v.sent))
+			}
 		}
-	}
-	s.locked(func() { s.troubledTill[r] = time.Now().Add(lasting + 1500*ms) })
+	})
 	r.Kill()
 	time.AfterFunc(lasting, func() {
 		if !r.Alive() {
