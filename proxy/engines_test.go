@@ -9,6 +9,7 @@ import (
 	"time"
 
 	vllm "github.com/kvrouter/kvrouter/internal/replicatest"
+	"github.com/kvrouter/kvrouter/internal/status"
 )
 
 func TestAnEngineThatRunsNothingGetsNothingUntilItWakes(t *testing.T) {
@@ -63,10 +64,16 @@ func TestBackendsBehindOneIngressAreTwoReplicas(t *testing.T) {
 }
 
 func TestACapacityBelowTheContextLimitIsNotBelieved(t *testing.T) {
-	run(t, "", replicas{{KVTokens: 131_071}, {KVTokens: 131_072}}, func(g *rig) {
-		same(g, "the impossible capacity is unknown", g.status(g.replicas[0]).KVTokens == nil, true)
-		same(g, "the least possible", *g.status(g.replicas[1]).KVTokens, 131_072)
-	})
+	for reported, believed := range map[int]bool{8191: false, 8192: true} {
+		run(t, "", replicas{{MaxModelLen: 8192, KVTokens: reported}}, func(g *rig) {
+			for _, q := range g.chats(10, 4000, 2) {
+				g.must(q)
+			}
+			view := adminJSON[[]status.Replica](g, "/api/replicas")[0]
+			same(g, "the capacity that is shown", *view.KVTokens, reported)
+			same(g, "the shadow is bounded by it", view.ShadowTokens <= 2*reported, believed)
+		})
+	}
 }
 
 func TestEachKVDtypeIsAPoolOfItsOwn(t *testing.T) {

@@ -90,7 +90,7 @@ func (s *simulation) looksLethal(v *visitor, byPrefix bool) (alike bool) {
 			for i, a := range v.crashes {
 				for j, b := range other.crashes {
 					related := other == v && i != j || other != v && byPrefix && other.system == v.system
-					alike = alike || related && (a-b).Abs() <= max(150*ms, a/20)
+					alike = alike || related && (max(a, b) < 300*ms || (a-b).Abs() <= max(40*ms, a/19))
 				}
 			}
 		}

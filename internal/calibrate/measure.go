@@ -105,9 +105,9 @@ func Look(ctx context.Context, server replay.Server) fleet.Report {
 
 func (r *Result) describe(side int, client *replay.Client, seen fleet.Report) {
 	name := []string{"bf16", "fp8"}[side]
-	*r.pools()[side] = Pool{URL: client.URL, Model: client.Model, MaxModelLen: client.MaxModelLen, KVTokens: seen.Cache.Tokens, Reports: seen.Cache.Precision}
+	*r.pools()[side] = Pool{URL: client.URL, Model: client.Model, MaxModelLen: client.MaxModelLen, KVTokens: seen.Capacity(), Reports: seen.Cache.Precision}
 	r.warn(cmp.Or(seen.Cache.Precision, name) != name, "wrong_precision", "the replica given as %s reports a cache in %s", name, seen.Cache.Precision)
-	r.warn(seen.Cache.Tokens == 0, "unknown_capacity", "%s does not report its KV capacity: is it a vLLM replica, not a gateway?", client.URL)
+	r.warn(seen.Capacity() == 0, "unknown_capacity", "%s does not report its KV capacity: is it a vLLM replica, not a gateway?", client.URL)
 	r.warn(seen.Load.Running.Value+seen.Load.Waiting.Value > 0, "busy", "%s has other traffic, which distorts the figures", client.URL)
 }
 

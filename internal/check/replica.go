@@ -57,7 +57,7 @@ func (r *Replica) probe(ctx context.Context, options Options) {
 	}
 	r.Precision = cmp.Or(config.Precision(seen.Cache.Precision), r.pool.Precision)
 	r.Pool = cmp.Or(r.Pool, string(r.Precision), "default")
-	r.KVTokens = status.Known(seen.Cache.Tokens, seen.Cache.Tokens > 0)
+	r.KVTokens = status.Known(seen.Capacity(), seen.Capacity() > 0)
 	for _, m := range seen.Models {
 		r.Models = append(r.Models, m.ID)
 	}

@@ -47,7 +47,7 @@ func (e *engineTable) add(now time.Duration, p *Replica) {
 	}
 	description := routing.Replica{
 		Role: p.pool.Role, Transfers: p.connector.pairing,
-		Pool: p.poolName(), Precision: p.precision(), KVTokens: p.report.Cache.Tokens / len(ids), NoPrefixCache: p.report.Cache.PrefixCachingOff,
+		Pool: p.poolName(), Precision: p.precision(), KVTokens: p.report.Capacity() / len(ids), NoPrefixCache: p.report.Cache.PrefixCachingOff,
 		HostCache: p.report.Cache.Host, HostKVTokens: p.report.Cache.HostTokens / len(ids),
 	}
 	for _, m := range p.report.Models {

@@ -71,13 +71,13 @@ type Cache struct {
 	HostTokens int  // the capacity of that, over all engines; 0 is unknown
 }
 
-// believable returns c without a capacity that cannot be true. vLLM does not start unless each engine has room for one request
+// Capacity is Cache.Tokens, or 0 if that cannot be true. vLLM does not start unless each engine has room for one request
 // of the longest length, but the blocks that it reports for a hybrid model can add up to less.
-func (c Cache) believable(models []Model) Cache {
-	if len(models) > 0 && c.Tokens/max(c.Engines, 1) < models[0].MaxModelLen {
-		c.Tokens = 0
+func (r *Report) Capacity() int {
+	if len(r.Models) > 0 && r.Cache.Tokens/max(r.Cache.Engines, 1) < r.Models[0].MaxModelLen {
+		return 0
 	}
-	return c
+	return r.Cache.Tokens
 }
 
 // Load is a scrape, summed over data-parallel engines.

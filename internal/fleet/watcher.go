@@ -148,7 +148,7 @@ func (w *Watcher) poll(r *reader) {
 			}
 		}
 	}
-	seen.Listing, seen.Models, seen.Cache = r.listing, r.models, r.last.cache.believable(r.models)
+	seen.Listing, seen.Models, seen.Cache = r.listing, r.models, r.last.cache
 	seen.Paused = r.paused || r.last.asleep
 	w.publish(&seen)
 }

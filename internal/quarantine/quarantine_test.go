@@ -133,7 +133,7 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 		"at the first tokens":        {loss: Loss{Stage: FirstTokens}, delays: []time.Duration{900 * ms, 920 * ms}, want: 2},
 		"with an engine's error":     {loss: Loss{Stage: Prefill, Errored: true}, delays: []time.Duration{5000 * ms, 200 * ms}, want: 2},
 		"late in a whole reply":      {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 5100 * ms}, want: 2},
-		"after a wait in the engine": {loss: Loss{Stage: Prefill}, delays: []time.Duration{5000 * ms, 200 * ms, 200 * ms}, want: 3},
+		"after a wait in the engine": {loss: Loss{Stage: Prefill}, delays: []time.Duration{5000 * ms, 400 * ms, 400 * ms}, want: 3},
 		"late in a stream":           {loss: Loss{Stage: Decoding}, delays: []time.Duration{500 * ms, 500 * ms, 500 * ms}, want: 3},
 		"hangs":                      {loss: Loss{Stage: Prefill}, hung: true, delays: []time.Duration{time.Minute, time.Minute, time.Minute}, want: 3},
 		"at random":                  {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 8000 * ms, 2000 * ms, 3000 * ms, 6000 * ms}, want: 5},

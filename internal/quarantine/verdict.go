@@ -13,7 +13,8 @@ const (
 	related = time.Second // Deaths this close have one cause.
 
 	// Two delays from sending to failure are alike if both are below atOnce, or if they differ by a twentieth, within these bounds.
-	atOnce                        = 150 * time.Millisecond
+	// Wider bounds convict more requests by coincidence. Narrower ones miss lethal requests on a busy host.
+	atOnce                        = 300 * time.Millisecond
 	leastTolerance, mostTolerance = 40 * time.Millisecond, 500 * time.Millisecond
 
 	// So many deaths convict a request: crashes that are alike, hangs, and any others.

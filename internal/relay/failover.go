@@ -227,7 +227,7 @@ func (f *failover) learnFrom(r *result) {
 		lease.Replica.ProbeAfterRefusal()
 	case why.isFault():
 		f.settleRetry(false)
-		f.relay.Logger.Warn("attempt failed", "request", f.job.id, "replica", lease.Replica.ID, "reason", why, "error", r.failure.Error())
+		f.relay.Logger.Warn("attempt failed", "request", f.job.id, "replica", lease.Replica.ID, "reason", why, "after", r.record.Duration, "error", r.failure.Error())
 		r.costly = !f.check.CheckIfDied(lease, &containment.Failure{
 			Stream: f.job.body.Stream && r.leg != prefillLeg, Sent: r.sent != 0, Record: r.record,
 			Broken: why == broken, Errored: why == replicaError, Aborted: r.failure.isAbort(),
