@@ -153,12 +153,14 @@ func (r *Roster) watch(ctx context.Context, p *Replica, pool config.Pool, secure
 	if old := p.link.Load(); old != nil {
 		old.stop()
 	}
-	looked := make(chan struct{})
+	looked, linked := make(chan struct{}), make(chan struct{})
+	defer close(linked)
 	signal := sync.OnceFunc(func() { close(looked) })
 	ctx, stop := context.WithCancel(ctx)
 	target := fleet.Target{URL: p.origin.String(), APIKey: string(pool.APIKey)}
 	options := fleet.Options{Dial: p.dial, TLS: secure, Logger: r.logger.With("replica", p.ID, "url", p.url)}
 	watcher := fleet.Watch(ctx, target, options, func(report fleet.Report) {
+		<-linked // What follows a report may use the link.
 		if ctx.Err() == nil {
 			r.dispatcher.update(func(now time.Duration) {
 				r.dispatcher.replicas.observe(now, p, report)
