@@ -60,9 +60,6 @@ func TestBrokenTurnArrivesWhole(t *testing.T) {
 					fleet.arm(engines(first, later), faults...)
 					r := g.do(q)
 					got := g.gather(q, r.body)
-					if path == agenttest.Chat && q.members["stop"] != nil && got.OutputTokens == want.OutputTokens-len(someStop)+1 {
-						got.OutputTokens = want.OutputTokens // Only the usage chunk was lost, and the gateway has not seen the stop string.
-					}
 					if err := got.Check(want, later.Musing); err != nil {
 						g.Fatalf("with the faults %v, on %+v: %v in:\n%s", faults, later, err, r.body)
 					}

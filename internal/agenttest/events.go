@@ -47,7 +47,11 @@ func writeChat(r *request, g *generation) (events []string, whole object) {
 		finish = "tool_calls"
 	}
 	usage := object{"usage": object{"prompt_tokens": g.promptTokens, "completion_tokens": g.tokens, "total_tokens": g.promptTokens + g.tokens}}
-	if send([]object{{"index": 0, "delta": object{}, "finish_reason": finish}}, nil); r.Options.Usage {
+	last := object{"index": 0, "delta": object{}, "finish_reason": finish}
+	if g.stop != "" {
+		last["stop_reason"] = g.stop
+	}
+	if send([]object{last}, nil); r.Options.Usage {
 		send([]object{}, usage)
 	}
 	message := object{"role": "assistant", "content": texts[textPiece], "reasoning": texts[thoughtPiece], "tool_calls": calls}

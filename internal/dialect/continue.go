@@ -56,10 +56,11 @@ func (t *Transcript) Continue(replica Replica) (*Seam, error) {
 		return nil, err
 	}
 	if t.Finishes > 0 { // Only the usage is lacking, and no replica will generate the tokens that the prompt does not show.
-		s.spent += utf8.RuneCountInString(c.repeated)
-	}
-	if t.stopped {
-		s.spent++
+		unseen, err := t.endingTokens(replica)
+		if err != nil {
+			return nil, err
+		}
+		s.spent += unseen + utf8.RuneCountInString(c.repeated)
 	}
 	s.Complete = t.Finishes > 0 || r.MaxTokens > 0 && s.spent >= r.MaxTokens
 	if s.Complete && r.MaxTokens > 0 {
@@ -72,6 +73,18 @@ func (t *Transcript) Continue(replica Replica) (*Seam, error) {
 	stops, included := r.Stops()
 	s.filter = &sequel{inText: t.HasText(), repeated: c.repeated, stops: unfinishedStops(t.text(), stops), stopIncluded: included}
 	return s, nil
+}
+
+// endingTokens returns how many tokens have ended a finished answer without being part of its text.
+func (t *Transcript) endingTokens(replica Replica) (int, error) {
+	switch _, included := t.request.Stops(); {
+	case !t.stopped, t.stop != "" && included:
+		return 0, nil
+	case t.stop == "":
+		return 1, nil
+	}
+	tokens, err := tokenizeText(replica, t.request, t.stop)
+	return len(tokens), err
 }
 
 // thoughtTokens returns how many of the tokens so far are reasoning.

@@ -25,7 +25,8 @@ type Transcript struct {
 	request *inspect.Request
 	opening buffers.Buffer // the payload of the first event
 	events  int
-	stopped bool // The model itself has ended the answer, with a token that has no text.
+	stopped bool   // The answer has ended before its limit of tokens,
+	stop    string // and at this stop string, if at any.
 
 	kept                  buffers.Buffer // thoughts and then text, still escaped
 	thoughtFrom, textFrom int            // in kept; thoughts before thoughtFrom were begun again
@@ -72,7 +73,7 @@ func (t *Transcript) Add(event []byte, c *sse.Chunk) []byte {
 		}
 	}
 	if c.Finishes > 0 {
-		t.Finishes, t.stopped = t.Finishes+c.Finishes, string(c.Finish) != "length"
+		t.Finishes, t.stopped, t.stop = t.Finishes+c.Finishes, string(c.Finish) != "length", unescape(c.Stop)
 	}
 	if c.UsageOnly() {
 		t.Usage = true

@@ -28,6 +28,7 @@ type Chunk struct {
 	Reasoning bool   // reasoning is its only output
 	Mark      Mark
 	Finish    []byte // the last finish reason, in the words of chat completions
+	Stop      []byte // the stop string that has ended a choice
 	Finishes  int    // how many choices it finishes
 	Usage     timing.Usage
 }
@@ -124,6 +125,8 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 				c.Finish = reason
 				c.Finishes++
 			}
+		case "stop_reason":
+			c.Stop, _ = s.String()
 		case "delta", "message":
 			for key := range s.Members {
 				switch string(key) {

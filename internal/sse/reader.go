@@ -61,7 +61,7 @@ func (r *Reader) Learn(event []byte, c *Chunk, number []byte) {
 	}
 	at := offset(event, text)
 	if at == 0 || len(event)-len(text) > maxTemplate || len(c.Text)+len(c.Thought) > len(text) ||
-		c.Choices > 1 || c.Calls || c.Failed || c.Mark != 0 || c.Finishes > 0 || c.Usage != (Chunk{}).Usage {
+		c.Choices > 1 || c.Calls || c.Failed || c.Mark != 0 || c.Finishes > 0 || c.Stop != nil || c.Usage != (Chunk{}).Usage {
 		return
 	}
 	r.template = append(append(r.template[:0], event[:at]...), event[at+len(text):]...)
