@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from servers import Lab, Server, metric, require
 
 FLAGS = ["--max-model-len=2048", "--num-gpu-blocks-override=64"]  # a block is 128 tokens on a CPU
-AGENTS = 24
+AGENTS = 20
 WARM_UP_S, MEASURED_S = 40, 110
 LEAST_GAIN = 1.3
 COUNTERS = ["vllm:request_success_total", "vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total"]
