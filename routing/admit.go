@@ -20,6 +20,9 @@ const (
 	// A tenant goes in without room while it is shareMargin such prompts below an equal share of the seats.
 	// With less, half of all turns would go in when each conversation has a tenant of its own.
 	shareMargin = 2
+	// heldLookahead is how many held tickets that seem to fit are tried in vain in one pass. More finds more that can
+	// start, and takes more CPU.
+	heldLookahead = 32
 )
 
 // admission is a ticket's wait for room.
@@ -134,15 +137,18 @@ func (r *Router) serveHeld(now time.Duration, placed []*Ticket) []*Ticket {
 			mostRoom[p.pool.model] = max(mostRoom[p.pool.model], r.room(now, p))
 		}
 	}
+	failed := 0
 	for _, t := range slices.Clone(q.held) {
 		// Another request may have brought its prefix in, so each is also tried once in a while.
-		if t.needs > mostRoom[t.model] && now < t.triedAt+r.options.TTFT && !r.waitedOut(now, t) {
+		if mayFit := t.needs <= mostRoom[t.model] && failed < heldLookahead; !mayFit && now < t.triedAt+r.options.TTFT && !r.waitedOut(now, t) {
 			continue
 		}
-		t.triedAt = now
 		if r.leaves(now, t) {
 			placed = append(placed, t)
-		} else if r.waitedOut(now, t) {
+			continue
+		}
+		failed++
+		if r.waitedOut(now, t) {
 			q.unlist(t)
 			t.held, t.deferred = false, true
 			q.insert(t)

@@ -216,3 +216,25 @@ func TestRetryAfterFollowsTheQueueAndAnOutage(t *testing.T) {
 	g.SetState(g.now, "0", Down)
 	between(t, "in an outage", g.RetryAfter(g.now+9*time.Second, "m", 0).Seconds(), 9, 9)
 }
+
+func TestACachedTurnWaitsForItsOwnReplicaAndHoldsUpNoOther(t *testing.T) {
+	g := newRig(t, Options{}, equal(2)...)
+	conversations := g.prompts(lookahead+2, turnTokens)
+	for i, q := range conversations {
+		g.serveOn(fmt.Sprint(i/(lookahead+1)), q) // only the last is on replica 1
+	}
+	var prefills, turns []*Ticket
+	for _, id := range []string{"0", "1"} {
+		q := g.prompt(120_000)
+		q.Only = []string{id}
+		prefills = append(prefills, g.submit(q))
+	}
+	for _, q := range conversations {
+		turns = append(turns, g.submit(g.extend(q, 100)))
+	}
+	g.now += time.Millisecond
+	g.cancel(prefills[1])
+	if placed := g.Dispatch(g.now); len(placed) != 1 || placed[0] != turns[lookahead+1] {
+		t.Errorf("%d turns were placed, want only the one whose replica is free", len(placed))
+	}
+}

@@ -78,7 +78,9 @@ func (r *Router) pass(now time.Duration) []*Ticket {
 
 // noteSaturation decides whether m is saturated, and whether its deferred tickets may start in this pass.
 func (r *Router) noteSaturation(now time.Duration, m *baseModel) {
-	late := m.deferred > 0 && slices.ContainsFunc(r.queue.deferred, func(t *Ticket) bool { return t.model == m && t.class == interactiveClass })
+	late := m.deferred > 0 && slices.ContainsFunc(r.queue.deferred, func(t *Ticket) bool {
+		return t.model == m && t.class == interactiveClass && t.heldUntil == 0 // A wait for room says nothing of the load.
+	})
 	if late || m.timely > saturatedQueue*m.replicas {
 		m.saturatedUntil = now + r.options.timelyFor()
 	}
@@ -116,7 +118,9 @@ func (r *Router) serve(now time.Duration, line *[]*Ticket, placed []*Ticket) []*
 	for i := 0; i < len(*line); {
 		t := (*line)[i]
 		if blocked := r.queue.blocked(t); *blocked < lookahead && (!t.deferred || !t.model.skipsDeferred) {
-			if r.leaves(now, t) {
+			if r.staysForHome(now, t) {
+				t.home.keepFor(t)
+			} else if r.leaves(now, t) {
 				placed = append(placed, t)
 			}
 			if t.phase != queued || t.held {
@@ -129,8 +133,15 @@ func (r *Router) serve(now time.Duration, line *[]*Ticket, placed []*Ticket) []*
 	return placed
 }
 
+// staysForHome reports whether t has just been tried, and nothing has ended since on the replica that it waits for.
+// Without this, a pass would take time in proportion to the square of the fleet's size.
+func (r *Router) staysForHome(now time.Duration, t *Ticket) bool {
+	return t.home != nil && t.home.easedAt < t.triedAt && now < t.triedAt+r.options.countPeriod()
+}
+
 // leaves tries to place a queued ticket. One that finds no room in a cache moves to the held line, and stays there.
 func (r *Router) leaves(now time.Duration, t *Ticket) bool {
+	t.triedAt = now
 	held, _ := r.try(now, t) // one that has no replica is refused by refuseStranded
 	if t.phase != queued {
 		r.queue.remove(t)
@@ -138,7 +149,7 @@ func (r *Router) leaves(now time.Duration, t *Ticket) bool {
 	}
 	if held && !t.held {
 		r.queue.unlist(t)
-		t.held, t.owed, t.home, t.triedAt = true, false, nil, now
+		t.held, t.owed, t.home = true, false, nil
 		r.queue.insert(t)
 	}
 	return false

@@ -34,6 +34,7 @@ type ledger struct {
 	usual     usualLoad
 	meter     meter
 	meteredAt time.Duration
+	easedAt   time.Duration // when a prefill or a request last ended
 }
 
 func newLedger() ledger { return ledger{prompts: newPrefixTree()} }
@@ -160,6 +161,7 @@ func (p *replica) open(now time.Duration, t *Ticket, o *offer) {
 
 func (p *replica) endPrefill(t *Ticket) {
 	p.prefilling--
+	p.easedAt = p.meteredAt
 	p.pending, p.pendingTime = p.pending.plus(t.work.times(-1)), p.pendingTime-t.workTime
 	if p.prefilling == 0 {
 		p.pending, p.pendingTime = work{}, 0
@@ -201,6 +203,7 @@ func (p *replica) progress(now time.Duration, t *Ticket, events int) {
 // close takes t off the ledger. Its prompt was computed if the replica began to answer.
 func (p *replica) close(now time.Duration, t *Ticket, computed bool) {
 	p.settle(now)
+	p.easedAt = now
 	p.noteExtremes()
 	if t.phase == prefilling && computed {
 		p.startDecoding(now, t)

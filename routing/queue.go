@@ -69,7 +69,7 @@ type standing struct {
 	home     *replica // where most of its prompt is cached, if that is where it waits
 }
 
-// lane counts the tickets with one set of eligible replicas that could not start in this pass.
+// lane counts the tickets with one set of eligible replicas, and one home, that could not start in this pass.
 type lane struct {
 	id      uint64
 	blocked int
@@ -255,9 +255,13 @@ func (q *queue) served(t *Ticket) {
 
 // blocked returns the count of tickets in t's lane that could not start in this pass.
 func (q *queue) blocked(t *Ticket) *int {
-	i := slices.IndexFunc(q.lanes, func(l lane) bool { return l.id == t.lane })
+	id := t.lane
+	if t.home != nil {
+		id += t.home.seed
+	}
+	i := slices.IndexFunc(q.lanes, func(l lane) bool { return l.id == id })
 	if i < 0 {
-		i, q.lanes = len(q.lanes), append(q.lanes, lane{id: t.lane})
+		i, q.lanes = len(q.lanes), append(q.lanes, lane{id: id})
 	}
 	return &q.lanes[i].blocked
 }

@@ -157,7 +157,7 @@ func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	o.replica.lastPlacement = r.placements
 	o.replica.open(now, t, o)
 	o.replica.notePrompt(t, o)
-	o.replica.counted = false
+	o.replica.workingSet += t.model.conversations.seatWeight(t.followUp) * o.added(t) // until it is next counted
 	if !t.isLeg { // A split request counts once.
 		t.model.fairness.placed += t.size()
 		t.model.conversations.seat(t)

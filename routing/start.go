@@ -81,7 +81,7 @@ func chooseOpen(t *Ticket, ranked []*offer) bool {
 func (t *Ticket) waitFor(o *offer) {
 	t.home = nil
 	if o.match.tokens >= warmShare*t.prompt && o.match.tokens-o.match.popular > t.model.shortTokens {
-		t.home, t.lane = o.replica, t.lane+o.replica.seed
+		t.home = o.replica
 	}
 }
 
