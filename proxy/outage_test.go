@@ -62,10 +62,12 @@ func TestARequestThatCannotMoveIsLeftToFinish(t *testing.T) {
 		request  request
 	}
 	each(t, map[string]situation{
-		"no other replica":        {"", 1, chat("hello", 10)},
-		"none for a whole reply":  {"", 1, chat("hello", 10).whole()},
-		"a stream that is bound":  {"failover: {resume: false}", 2, chat("hello", 10)},
-		"no attempt that is left": {"failover: {attempts: 1}", 2, chat("hello", 10).whole()},
+		"no other replica":            {"", 1, chat("hello", 10)},
+		"none for a whole reply":      {"", 1, chat("hello", 10).whole()},
+		"a stream that is bound":      {"failover: {resume: false}", 2, chat("hello", 10)},
+		"one that cannot be resumed":  {"", 2, chat("hello", 10).with("logprobs", true)},
+		"JSON that has been streamed": {"failover: {hold: false}", 2, chat("hello", 10).with("response_format", object{"type": "json_object"})},
+		"no attempt that is left":     {"failover: {attempts: 1}", 2, chat("hello", 10).whole()},
 	}, func(t *testing.T, s situation) {
 		stopsGracefully := func(c *vllm.Call) {
 			c.Emit(1)
@@ -90,12 +92,13 @@ func TestOutputThatIsWithheldIsNoStall(t *testing.T) {
 	}
 	plain, tools := chat("quiet", 10), chat("quiet", 10).with("tools", oneTool)
 	each(t, map[string]situation{
-		"a tool argument":               {tools, 1, true, false, true},
-		"one beside another stream":     {tools, 1, true, true, true},
-		"one before any output":         {tools, 0, true, true, true},
-		"a hidden thought":              {plain, 0, true, false, true},
-		"frozen counters":               {tools, 1, false, false, false},
-		"plain text beside its sibling": {plain, 1, true, true, false},
+		"a tool argument":                    {tools, 1, true, false, true},
+		"one beside another stream":          {tools, 1, true, true, true},
+		"one before any output":              {tools, 0, true, true, true},
+		"a hidden thought":                   {plain, 0, true, false, true},
+		"one that the client has turned off": {plain.with("include_reasoning", false), 0, true, true, true},
+		"frozen counters":                    {tools, 1, false, false, false},
+		"plain text beside its sibling":      {plain, 1, true, true, false},
 	}, func(t *testing.T, s situation) {
 		var generated atomic.Int64
 		fleet := replicas{{
@@ -158,5 +161,44 @@ func TestAStreamMovesOffAnEngineThatFallsAsleep(t *testing.T) {
 		r := g.must(chat("hello", 10))
 		same(g, "the text", r.text, vllm.Words(10))
 		between(g, "the time taken", r.took, time.Second, 3*time.Second)
+	})
+}
+
+func TestAnAnswerWithoutItsFinishIsTriedAgain(t *testing.T) {
+	const usage = `"usage":{"prompt_tokens":5,"completion_tokens":1,"total_tokens":6}`
+	each(t, map[string]string{
+		"no reason":      `{"choices":[{"message":{"content":"x"},"finish_reason":null}],` + usage + `}`,
+		"one of several": `{"choices":[{"finish_reason":"abort"},{"finish_reason":"stop"}],` + usage + `}`,
+	}, func(t *testing.T, body string) {
+		run(t, "routing: {policy: round-robin}", replicas{{Routes: routes{vllm.ChatPath: vllm.Fixed(http.StatusOK, body)}}, {}}, func(g *rig) {
+			for range 2 {
+				same(g, "the text", g.must(chat("hello", 5).whole()).text, vllm.Words(5))
+			}
+		})
+	})
+	onlyUsage := func(c *vllm.Call) { c.Write(`data: {"choices":[],` + usage + "}\n\ndata: [DONE]\n\n") }
+	run(t, "", equal(2, vllm.Config{Script: first(after(2, onlyUsage))}), func(g *rig) {
+		same(g, "usage chunks", len(g.must(chat("hello", 5)).usages), 1)
+	})
+}
+
+func TestAnAnswerIsFinishedByTheModelThatBeganIt(t *testing.T) {
+	each(t, map[string]bool{"its own": false, "a fallback": true}, func(t *testing.T, fallback bool) {
+		run(t, "aliases: {chat: {a: 999, b: 1}}", replicas{{Model: "a", Gap: time.Second}, {Model: "b", Gap: time.Second}}, func(g *rig) {
+			began, other := g.replicas[0], g.replicas[1]
+			if fallback {
+				began, other = other, began
+				other.Kill()
+				g.pass(2 * time.Second)
+			}
+			x := g.send(chat("hello", 10).with("model", "chat"))
+			g.pass(1500 * ms)
+			other.Restart()
+			g.pass(2 * time.Second)
+			began.Kill()
+			time.AfterFunc(2*time.Second, began.Restart)
+			same(g, "the text", g.finish(x)[0].text, vllm.Words(10))
+			same(g, "calls at the other model", len(other.Calls()), 0)
+		})
 	})
 }

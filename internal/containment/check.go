@@ -37,15 +37,17 @@ func (c *Check) Salted() bool { return c.Action == quarantine.Trial || c.Action 
 // The error is a *dialect.Refusal, or the cause of ctx.
 func (c *Check) Screen(ctx context.Context, g *Guard, request string, prompt quarantine.Prompt) error {
 	*c = Check{guard: g, attempt: quarantine.Attempt{Prompt: prompt, Request: request}}
-	return c.hold(ctx, func(time.Duration) bool { return true })
+	return c.hold(ctx, func(time.Duration, quarantine.Ruling) bool { return true })
 }
 
 // Start holds a trial or a test back until it has its turn. It fails as Screen does.
 func (c *Check) Start(ctx context.Context, lease *dispatch.Lease, stream bool) error {
 	c.attempt.Replica, c.attempt.Cached = lease.Replica.ID, lease.Placement.CachedBlocks
-	return c.hold(ctx, func(now time.Duration) bool {
+	return c.hold(ctx, func(now time.Duration, ruling quarantine.Ruling) bool {
 		until := quarantine.Never
-		if !stream {
+		if ruling.Late {
+			until = now
+		} else if !stream {
 			until = now + prefillTime(lease) // A reply that is not streamed shows no first token.
 		}
 		c.tried = c.guard.Store.TakeTurn(&c.attempt, until)
@@ -54,7 +56,7 @@ func (c *Check) Start(ctx context.Context, lease *dispatch.Lease, stream bool) e
 }
 
 // hold applies the latest ruling. For a trial or a test, it waits until that may start and ready agrees.
-func (c *Check) hold(ctx context.Context, ready func(now time.Duration) bool) error {
+func (c *Check) hold(ctx context.Context, ready func(time.Duration, quarantine.Ruling) bool) error {
 	for {
 		now := c.guard.Clock.Now()
 		ruling := c.guard.Store.Check(now, &c.attempt)
@@ -66,7 +68,7 @@ func (c *Check) hold(ctx context.Context, ready func(now time.Duration) bool) er
 		switch {
 		case c.Action == quarantine.Refuse:
 			return refusal(ruling.Entry, now)
-		case !waits, (now >= ruling.LastCrash+ruling.Calm || c.Held >= holdForCalm) && ready(now), c.Held >= holdForTurn:
+		case !waits, (now >= ruling.LastCrash+ruling.Calm || c.Held >= holdForCalm) && ready(now, ruling), c.Held >= holdForTurn:
 			return nil
 		}
 		if err := clock.Sleep(ctx, holdPoll); err != nil {

@@ -42,6 +42,3 @@ var (
 	finishLength = []byte("length")
 	finishAbort  = []byte("abort")
 )
-
-// Aborted reports whether a chunk ends an answer that the engine has given up.
-func Aborted(c *sse.Chunk) bool { return string(c.Finish) == "abort" || string(c.Finish) == "error" }

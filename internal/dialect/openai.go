@@ -20,7 +20,13 @@ type plain struct{ choices }
 
 func (choices) Read(r *sse.Reader, event []byte) sse.Chunk { return r.Read(event) }
 
-func (choices) ReadWhole(body []byte) sse.Chunk { return sse.Parse(body) }
+func (choices) ReadWhole(body []byte) sse.Chunk {
+	c := sse.Parse(body)
+	if c.Finishes < c.Choices {
+		c.Finish = finishAbort
+	}
+	return c
+}
 
 func (choices) ErrorBody(r *Refusal) []byte {
 	kind := "invalid_request_error"

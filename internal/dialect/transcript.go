@@ -148,6 +148,13 @@ func (t *Transcript) LaterObstacle() string {
 	return t.obstacle
 }
 
+// Continuable reports whether another replica may be able to go on from the output so far.
+// If not, it could only repeat that output, which fails whenever sampling gives other words.
+func (t *Transcript) Continuable() bool {
+	needsTokenIDs := t.dialect == Messages || t.dialect == Choices && !t.HasText()
+	return (!t.HasText() || !t.request.Constrained()) && (!needsTokenIDs || t.request.Media == 0)
+}
+
 // Obstruct notes that the stream cannot move from now on, and why.
 func (t *Transcript) Obstruct(why string) { t.obstacle = why }
 

@@ -81,6 +81,7 @@ type Need struct {
 
 	Point       float64  // of its conversation, from 0 to 1, which decides its side where pools have shares
 	OtherModels []string // of its split, which serve it while its own model cannot
+	Fallback    string   // is Model again, if that is not the model asked for but one of its split that has begun the answer
 	CopyFor     string   // the mirror that it is a copy for, or empty
 }
 

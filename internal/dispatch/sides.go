@@ -30,7 +30,7 @@ func (d *Dispatcher) place(now time.Duration, l *Lease, q routing.Request) (*rou
 	}
 	t, err := d.placeInPools(now, l.need, q)
 	if err == nil {
-		l.Fallback = ""
+		l.Fallback = l.need.Fallback
 	} else if t := d.placeOnOtherModel(now, l, q); t != nil {
 		return t, nil
 	}

@@ -27,6 +27,7 @@ const (
 	includeStop           Field = "include_stop_str_in_output"
 	continueFinalMessage  Field = "continue_final_message"
 	addGenerationPrompt   Field = "add_generation_prompt"
+	includeReasoning      Field = "include_reasoning"
 	toolChoice            Field = "tool_choice"
 	responseFormat        Field = "response_format"
 	tools                 Field = "tools"
@@ -93,7 +94,7 @@ var knownFields = func() map[string]knownField {
 			byKey[string(field)] = knownField{field, r}
 		}
 	}
-	add(setting, choices, toolChoice, responseFormat, engineArguments)
+	add(setting, includeReasoning, choices, toolChoice, responseFormat, engineArguments)
 	add(setting, images, "reasoning", "output_config", "thinking", "mm_processor_kwargs", "media_io_kwargs")
 	add(setting, grammars...)
 	add(setting, answerSettings...)

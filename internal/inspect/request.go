@@ -59,8 +59,10 @@ type Request struct {
 	textEnd    int      // the closing quote of the prompt or of the last message; 0 if that is no string
 }
 
-// OffersTools reports whether the model may answer with a tool call.
-func (r *Request) OffersTools() bool { return !unset(r.Value(tools)) }
+// MayWithhold reports whether the engine may generate for long with nothing to send: in a tool call, or in reasoning that is hidden.
+func (r *Request) MayWithhold() bool {
+	return !unset(r.Value(tools)) || string(r.Value(includeReasoning)) == "false"
+}
 
 // Prompt is the size and identity of what a replica will prefill. Of a list of prompts, it is the longest.
 type Prompt struct {

@@ -35,6 +35,9 @@ type Ruling struct {
 
 	// A Trial or a Test should not start until Calm has passed since LastCrash.
 	LastCrash, Calm time.Duration
+
+	// Late says that the suspect had got past its start when it was lost. Its start proves nothing, and need keep no other waiting.
+	Late bool
 }
 
 // Check rules on an attempt, which need not have a replica yet.
@@ -55,7 +58,7 @@ func (q *Store) Check(now time.Duration, a *Attempt) Ruling {
 	}
 	switch p := q.prompts[a.Fingerprint]; {
 	case p.suspected():
-		return Ruling{Action: Trial, LastCrash: q.lastCrash(), Calm: calm * time.Duration(len(p.losses))}
+		return Ruling{Action: Trial, LastCrash: q.lastCrash(), Calm: calm * time.Duration(len(p.losses)), Late: !p.last().Stage.starting()}
 	case salted:
 		return Ruling{Action: Salt}
 	case q.reached(a.hit()) != nil:

@@ -179,6 +179,10 @@ func (f *failover) need() dispatch.Need {
 	}
 	if a.transcript.Output {
 		n.Prefer = a.source.Placement.Precision // The two precisions do not write the same text.
+		n.OtherModels = nil                     // Nor do two models.
+		if model := a.source.Fallback; model != "" {
+			n.Model, n.Fallback = model, model
+		}
 		n.MaxTokens = max(n.MaxTokens-a.timer.Events(), min(n.MaxTokens, 1))
 	}
 	return n
@@ -212,7 +216,7 @@ func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease, edits 
 func (f *failover) noteOutput(at time.Duration) {
 	f.trace.noteFirstToken(at)
 	f.check.NoteOutput()
-	f.attempt.lease.SetMovable(f.hasAttemptLeft() && f.immovable() == nil)
+	f.attempt.lease.SetMovable(f.hasAttemptLeft()) // The stream revokes this if its output cannot be continued.
 	f.settleRetry(true)
 }
 

@@ -73,7 +73,7 @@ func (j *job) need() dispatch.Need {
 			Pin: j.pin, Tenant: j.tenant, Batch: j.batch, Session: j.namedSession,
 			Pools: j.pools, TTFT: j.slo.TTFT, TPOT: j.slo.TPOT,
 		},
-		Owner: j.owner, Fingerprint: j.prompt.Fingerprint, Withholds: b.OffersTools(), Timeouts: &j.settings.Timeouts,
+		Owner: j.owner, Fingerprint: j.prompt.Fingerprint, Withholds: b.MayWithhold(), Timeouts: &j.settings.Timeouts,
 		Point: point(j.session), OtherModels: j.split.others,
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -91,7 +90,7 @@ func (j judge) wasCut(u timing.Usage) bool {
 }
 
 // aborted reports whether c ends an answer that the engine has given up.
-func (j judge) aborted(c *sse.Chunk) bool { return dialect.Aborted(c) && !j.job.detached() }
+func (j judge) aborted(c *sse.Chunk) bool { return c.Aborted() && !j.job.detached() }
 
 // mentions looks for any of these phrases, which must be in lower case.
 func mentions(message []byte, phrases ...string) bool {

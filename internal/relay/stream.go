@@ -39,6 +39,7 @@ type stream struct {
 	opened   bool          // An event has come.
 	mayBeCut bool          // The answer has ended for its length, and its usage will show whether that was the replica's limit.
 	added    bool          // The client has been sent output.
+	sent     outputSent    // when movability was last judged
 
 	// These belong to the read in hand.
 	now   time.Duration
@@ -99,10 +100,17 @@ func (s *stream) reportProgress() {
 	if a.lease.Progress(a.timer.Events()) {
 		a.onOutput(s.now)
 	}
-	if a.answer.transcript.Obstructed() {
-		a.lease.SetMovable(false)
+	t := &a.answer.transcript
+	if sent := (outputSent{t.Output, t.HasText(), t.Obstructed()}); sent != s.sent {
+		s.sent = sent
+		if !s.resumable() || !t.Continuable() {
+			a.lease.SetMovable(false)
+		}
 	}
 }
+
+// outputSent is all about a client's output that bears on whether its stream can move.
+type outputSent struct{ some, text, obstructing bool }
 
 // close follows the end of the replica's reply, which ended with err. It returns an error unless the client has its whole answer.
 func (s *stream) close(err error) (timing.Outcome, error) {
@@ -222,7 +230,8 @@ func (s *stream) pass(event []byte, c *sse.Chunk) error {
 		held.off = true
 		t.Obstruct("output that was too large to hold")
 	}
-	if (c.Done || c.Final) && !s.attempt.job.detached() && !t.MayEnd(held.finishes+c.Finishes) {
+	closes := c.Done || c.Final || c.UsageOnly() && s.attempt.job.route.dialect == dialect.Choices
+	if closes && !s.attempt.job.detached() && !t.MayEnd(held.finishes+c.Finishes) {
 		return errEndedEarly
 	}
 	s.added = s.added || c.Output || held.hasOutput

@@ -46,6 +46,9 @@ const (
 // UsageOnly reports whether this is the extra chunk that stream_options.include_usage adds.
 func (c *Chunk) UsageOnly() bool { return c.Usage.Exact && c.Choices == 0 && !c.Failed }
 
+// Aborted reports whether the chunk ends an answer, or one of several, that the engine has given up.
+func (c *Chunk) Aborted() bool { return string(c.Finish) == "abort" || string(c.Finish) == "error" }
+
 // Parse reads the payload of an event that has choices, or the body of a whole reply in any API.
 func Parse(data []byte) Chunk {
 	if string(data) == "[DONE]" {
@@ -122,7 +125,9 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 			text, _ = s.String()
 		case "finish_reason":
 			if reason, _ := s.String(); len(reason) > 0 {
-				c.Finish = reason
+				if !c.Aborted() {
+					c.Finish = reason
+				}
 				c.Finishes++
 			}
 		case "stop_reason":
