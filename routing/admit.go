@@ -80,7 +80,7 @@ func (r *Router) admitting(now time.Duration, t *Ticket, offers []offer) []offer
 }
 
 func (r *Router) goesWithoutRoom(now time.Duration, t *Ticket) bool {
-	return t.class == retryClass || t.request.NoWait || r.options.NoQueue || r.waitedOut(now, t) || t.belowShareOfSeats()
+	return t.class == retryClass || t.request.Copy || r.options.NoQueue || r.waitedOut(now, t) || t.belowShareOfSeats()
 }
 
 func (r *Router) waitedOut(now time.Duration, t *Ticket) bool {

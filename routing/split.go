@@ -84,6 +84,11 @@ func (r *Router) trySplit(now time.Duration, t *Ticket, offers []offer) bool {
 		return false
 	}
 	leg := t.newLeg()
+	defer func() {
+		if leg.phase == queued { // A leg that was only priced must keep no replica's next opening.
+			leg.phase = finished
+		}
+	}()
 	best, found := r.bestPair(now, t, leg, offers)
 	if !found {
 		return false

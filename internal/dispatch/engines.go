@@ -97,6 +97,9 @@ func (e *engineTable) observe(now time.Duration, p *Replica, before fleet.Report
 		} else if len(report.Engines) == len(p.engines) {
 			load = report.Engines[rank]
 		}
+		if report.Cache.Connector(p.pool) != "" && !report.Cache.Host {
+			load.HostHits = fleet.Reading{} // The counter has transfers in it too, which show no host cache.
+		}
 		e.router.Observe(now, id, routing.Signals{
 			KVUsage: routing.Signal(load.KVUsage), Running: routing.Signal(load.Running), Waiting: routing.Signal(load.Waiting),
 			Preemptions: routing.Signal(load.Preemptions), CacheHits: routing.Signal(load.CacheHits), CacheQueries: routing.Signal(load.CacheQueries),

@@ -66,7 +66,7 @@ func (l *Lease) overdue(now time.Duration) error {
 	switch {
 	case l.released && silence > tick:
 		return errReleased
-	case l.replicaLost(now, silence) && l.canMove():
+	case l.replicaLost(now, silence) && l.canMove(), l.ticketMayBeStale(now):
 		return ErrLost
 	case silence <= limit, silence <= patience*limit && l.mayBeOnItsWay(now, limit):
 		return nil

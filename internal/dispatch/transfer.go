@@ -131,6 +131,15 @@ func (p *Prefill) StayedInTouch() bool {
 	return now-p.sent <= outOfTouch || now-c.heardAt <= outOfTouch && c.backAt <= p.sent
 }
 
+// ticketMayBeStale reports whether a decoder's engine has stood still with its ticket for nearly as long as the prefiller holds the prompt.
+// If it woke later, it might fetch blocks that have gone to another request.
+func (l *Lease) ticketMayBeStale(now time.Duration) bool {
+	if l.Placement.Split == nil || l.reported > 0 || !l.Replica.report.Load.Progress.Known {
+		return false
+	}
+	return min(l.silence(now), now-l.Replica.tracker.LastProgress()) > 2*outOfTouch
+}
+
 // NoteTransfer counts a transfer for or against the replicas that took part.
 func (d *Dispatcher) NoteTransfer(succeeded bool, replicas ...*Replica) {
 	d.update(func(now time.Duration) {

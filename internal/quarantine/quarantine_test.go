@@ -129,18 +129,19 @@ func TestDeathsThatItTakesToConvict(t *testing.T) {
 		rolling   bool
 		want      int
 	}{
-		"at once":                    {loss: Loss{Stage: Prefill}, delays: []time.Duration{ms, 120 * ms}, want: 2},
-		"at the first tokens":        {loss: Loss{Stage: FirstTokens}, delays: []time.Duration{900 * ms, 920 * ms}, want: 2},
-		"with an engine's error":     {loss: Loss{Stage: Prefill, Errored: true}, delays: []time.Duration{5000 * ms, 200 * ms}, want: 2},
-		"late in a whole reply":      {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 5100 * ms}, want: 2},
-		"after a wait in the engine": {loss: Loss{Stage: Prefill}, delays: []time.Duration{5000 * ms, 400 * ms, 400 * ms}, want: 3},
-		"late in a stream":           {loss: Loss{Stage: Decoding}, delays: []time.Duration{500 * ms, 500 * ms, 500 * ms}, want: 3},
-		"hangs":                      {loss: Loss{Stage: Prefill}, hung: true, delays: []time.Duration{time.Minute, time.Minute, time.Minute}, want: 3},
-		"at random":                  {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 8000 * ms, 2000 * ms, 3000 * ms, 6000 * ms}, want: 5},
-		"after one other death":      {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 1, want: 2},
-		"in a rolling restart":       {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), rolling: true, want: 3},
-		"after two":                  {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 2, want: 3},
-		"after many":                 {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 20, want: 4},
+		"at once":                       {loss: Loss{Stage: Prefill}, delays: []time.Duration{ms, 120 * ms}, want: 2},
+		"at the first tokens":           {loss: Loss{Stage: FirstTokens}, delays: []time.Duration{900 * ms, 920 * ms}, want: 2},
+		"with an engine's error":        {loss: Loss{Stage: Prefill, Errored: true}, delays: []time.Duration{5000 * ms, 200 * ms}, want: 2},
+		"late in a whole reply":         {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 5100 * ms}, want: 2},
+		"after a wait in the engine":    {loss: Loss{Stage: Prefill}, delays: []time.Duration{5000 * ms, 400 * ms, 400 * ms}, want: 3},
+		"with one that is noticed late": {loss: Loss{Stage: Prefill}, delays: []time.Duration{10 * ms, 900 * ms, 10 * ms}, want: 3},
+		"late in a stream":              {loss: Loss{Stage: Decoding}, delays: []time.Duration{500 * ms, 500 * ms, 500 * ms}, want: 3},
+		"hangs":                         {loss: Loss{Stage: Prefill}, hung: true, delays: []time.Duration{time.Minute, time.Minute, time.Minute}, want: 3},
+		"at random":                     {loss: Loss{Stage: Unseen}, delays: []time.Duration{5000 * ms, 8000 * ms, 2000 * ms, 3000 * ms, 6000 * ms}, want: 5},
+		"after one other death":         {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 1, want: 2},
+		"in a rolling restart":          {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), rolling: true, want: 3},
+		"after two":                     {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 2, want: 3},
+		"after many":                    {loss: Loss{Stage: Prefill}, delays: make([]time.Duration, 5), unrelated: 20, want: 4},
 	} {
 		s, deaths := newScene(t), 0
 		for range c.unrelated {

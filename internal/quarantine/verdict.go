@@ -158,17 +158,22 @@ func (e *evidence) convicting(all []Loss) []Loss {
 	if len(losses) < crashesAlike || losses[len(losses)-1] != all[len(all)-1] {
 		return nil
 	}
-	last, start := losses[len(losses)-1], len(losses)-1
-	for start > 0 && alike(losses[start-1], losses[start]) {
-		start--
+	last := losses[len(losses)-1]
+	var same, different []Loss
+	for _, l := range losses {
+		if alike(l, last) {
+			same = append(same, l)
+		} else {
+			different = append(different, l)
+		}
 	}
 	needed := crashesAlike
 	if last.Death.hung {
 		needed = hangs
 	}
 	switch {
-	case len(losses)-start >= needed+byChance(slices.Concat(others, deathsOf(losses[:start])), last.Death):
-		return losses[start:]
+	case len(same) >= needed+byChance(slices.Concat(others, deathsOf(different)), last.Death):
+		return same
 	case len(losses) >= anyDeaths+byChance(others, last.Death):
 		return losses
 	}

@@ -31,6 +31,7 @@ type failover struct {
 	whole   buffers.Buffer    // its reply, if that is not streamed
 	paid    bool              // It was paid from the retry budget, and has yet to be settled there.
 
+	unsplit bool // The job was placed on two replicas, and then found unfit for that.
 	history []result
 	queued  time.Duration
 }
@@ -44,6 +45,10 @@ func (f *failover) run(ctx context.Context) {
 	for next.retries() {
 		blocked := f.wait(ctx, next)
 		if blocked == nil {
+			blocked = f.try(ctx)
+		}
+		if errors.Is(blocked, errNotSplit) {
+			f.unsplit = true
 			blocked = f.try(ctx)
 		}
 		f.settleRetry(false)
@@ -173,7 +178,7 @@ func (f *failover) need() dispatch.Need {
 	n.Arrival, n.Retry, n.LongerThan = a.arrival, len(f.history) > 0, tooSmallLimit(f.history)
 	n.Bytes += a.transcript.Size()
 	n.Suspect = f.check.Action == quarantine.Trial
-	n.Splittable = !n.Retry && f.check.Action == quarantine.Allow && f.job.body.Splittable()
+	n.Splittable = !n.Retry && !f.unsplit && f.check.Action == quarantine.Allow && f.job.body.Splittable()
 	if f.check.Salted() {
 		n.Blocks = nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/metrics"
+	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/internal/sse"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
@@ -20,6 +21,7 @@ const freeTimeout = 5 * time.Second
 
 var (
 	errStaleTicket = errors.New("the prefiller was out of touch for so long that it may have reused the prompt's blocks")
+	errNotSplit    = errors.New("the prompt has come under suspicion, and must run whole")
 	errRefused     = errors.New("the replica refused its leg of the request")
 )
 
@@ -39,11 +41,16 @@ type twoLegs struct {
 // run adds the legs' results to the history, and closes both leases. It returns an error if a leg may not start.
 func (s twoLegs) run(ctx context.Context) error {
 	f := s.failover
-	first, ticket, err := s.prefill(ctx)
+	err := f.check.Start(ctx, s.prefiller.Lease, false)
+	if err == nil && f.check.Action != quarantine.Allow {
+		err = errNotSplit
+	}
 	if err != nil {
+		s.prefiller.Close()
 		s.decoder.Close()
 		return err
 	}
+	first, ticket := s.prefill(ctx)
 	if first.failure != nil {
 		s.decoder.Close()
 		f.conclude(first)
@@ -61,12 +68,9 @@ func (s twoLegs) run(ctx context.Context) error {
 }
 
 // prefill has the prompt computed, and returns the ticket with which the decoder can fetch it.
-func (s twoLegs) prefill(ctx context.Context) (r result, ticket []byte, err error) {
+func (s twoLegs) prefill(ctx context.Context) (r result, ticket []byte) {
 	f, lease := s.failover, s.prefiller.Lease
 	defer lease.Close()
-	if err := f.check.Start(ctx, lease, false); err != nil {
-		return r, nil, err
-	}
 	f.answer.source = s.decoder
 	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, false)
 	defer f.trace.endAttempt(&r)
@@ -80,7 +84,7 @@ func (s twoLegs) prefill(ctx context.Context) (r result, ticket []byte, err erro
 	}
 	r.record = timer.Finish(f.relay.Clock.Now(), outcome, usage)
 	lease.Release(r.record)
-	return r, ticket, nil
+	return r, ticket
 }
 
 func (s twoLegs) askForTicket(ctx context.Context) (ticket []byte, usage timing.Usage, err error) {
