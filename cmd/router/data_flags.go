@@ -49,7 +49,7 @@ func lengthFlags() []lengthFlag {
 		{"hf-output-len", string(dataset.Prompts), 0, "as --custom-output-len"},
 		{"spec-bench-output-len", string(dataset.Prompts), 0, "as --custom-output-len"},
 		{"sharegpt-output-len", string(dataset.ShareGPT), 0, "tokens in each answer (default: as recorded)"},
-		{"timed-trace-chunk-hash-size", string(dataset.Trace), 0, "tokens for each of a row's hash_ids (default: 512, or 16 for Bailian)"},
+		{"timed-trace-chunk-hash-size", string(dataset.Trace), 0, "tokens for each of a row's hash_ids (default: 512, or 16 for Bailian); with any size but 512, timestamps default to seconds"},
 	}
 }
 
@@ -70,7 +70,7 @@ func (f *dataFlags) register(flags *pflag.FlagSet, preset string) {
 		f.Int(flag.name, flag.value, flag.kind+": "+flag.usage)
 	}
 	f.Func("random-range-ratio", "random: lengths vary by this `share`, up and down; or {\"input\": 0.3, \"output\": 0.5}", f.readSpread)
-	f.Float64("timed-trace-sec-multiplier", 0, "trace: seconds in a unit of its timestamps (default: 0.001 for Mooncake and AIPerf, or 1)")
+	f.Float64("timed-trace-sec-multiplier", 0, "trace: seconds in a unit of its timestamps (default: 0.001 for AIPerf and for Mooncake with blocks of 512, or 1)")
 }
 
 func (f *dataFlags) readSpread(value string) error {

@@ -51,6 +51,9 @@ Folders are searched at any depth, and a copy of a file counts once. Dates are i
 			for _, d := range report.Damaged {
 				fmt.Fprintf(cmd.ErrOrStderr(), "router: %s:%d is torn or no record; lines skipped in this file: %d\n", d.Path, d.First, d.Lines)
 			}
+			for _, model := range report.UnusedPrices {
+				fmt.Fprintf(cmd.ErrOrStderr(), "router: --price names the model %q, which no summed record has\n", model)
+			}
 			return write(report, cmd.OutOrStdout())
 		},
 	}
@@ -61,6 +64,7 @@ Folders are searched at any depth, and a copy of a file counts once. Dates are i
 	flags.StringVar(&f.until, "until", "", "only requests that ended before this `TIME`")
 	flags.StringArrayVar(&f.prices, "price", nil, "`MODEL=PROMPT,CACHED,OUTPUT`, the prices of a million tokens; repeat it for each model, or name *")
 	flags.StringVar(&f.format, "format", "table", "`FORMAT` of the output: table, csv or json")
+	refuseRepeats(flags)
 	return cmd
 }
 

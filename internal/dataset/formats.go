@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -59,9 +60,17 @@ func (f *File) detect(first record, options TraceOptions) error {
 		}
 		options.BlockSize = cmp.Or(options.BlockSize, mooncakeBlock)
 		unit, numeric := likelyUnit(first, options.BlockSize)
+		var caveats []string
+		if usual, _ := likelyUnit(first, mooncakeBlock); options.Unit == 0 && unit != usual {
+			caveats = []string{"a timestamp is read as seconds, not milliseconds, because the block size is not 512: give the unit with --timed-trace-sec-multiplier"}
+		}
 		options.Unit = cmp.Or(options.Unit, unit)
 		f.Format, f.Timed, f.Dated, f.Hashed = Trace, first.names(arrivalNames...), !numeric, first.names("hashids")
-		f.read = func(r record) (Item, error) { return readLengths(r, f.Timed, options) }
+		f.read = func(r record) (Item, error) {
+			item, err := readLengths(r, f.Timed, options)
+			item.Caveats = slices.Clone(caveats)
+			return item, err
+		}
 	default:
 		return fmt.Errorf(`unknown format: a row needs "prompt", "text", "instruction", "turns", "messages", "body", "conversations", "requests" or "input_length", `+
 			"and this one has %.200s", strings.Join(first.unused(), ", "))
@@ -79,7 +88,7 @@ func unixUnit(stamp float64) (time.Duration, bool) {
 	return 0, false
 }
 
-// likelyUnit takes numbers that are no Unix time for milliseconds in Mooncake's format, and otherwise seconds.
+// likelyUnit takes numbers that are no Unix time for milliseconds in Mooncake's format and block size, and otherwise seconds.
 func likelyUnit(first record, blockSize int) (unit time.Duration, numeric bool) {
 	mooncake := first.raw != nil && first.names("timestamp") && first.names("inputlength") && blockSize == mooncakeBlock
 	first.fields = maps.Clone(first.fields)

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"math"
 	"strconv"
-	"strings"
 
 	"github.com/kvrouter/kvrouter/internal/workload"
 )
@@ -34,34 +33,28 @@ type Item struct {
 // Chat reports whether Body is a chat completion.
 func (i Item) Chat() bool { return i.Body["messages"] != nil }
 
-// Text is the text of the first request, without media. A prompt of token ids is given as it was written.
-func (i Item) Text() string {
-	if i.Turns != nil {
-		return i.System + i.Turns[0]
-	} else if i.Body == nil {
-		return ""
-	}
-	var messages []struct{ Content json.RawMessage }
-	if json.Unmarshal(i.Body["messages"], &messages) != nil {
-		return contentText(i.Body["prompt"])
-	}
-	var text strings.Builder
-	for _, m := range messages {
-		text.WriteString(contentText(m.Content))
-	}
-	return text.String()
-}
+// Text is the text of the first request, with tools' calls and results but no media. A prompt of token ids is given as it was written.
+func (i Item) Text() string { return i.content().String() }
 
-func contentText(content json.RawMessage) (text string) {
-	var parts []struct{ Text string }
-	if json.Unmarshal(content, &text) != nil && json.Unmarshal(content, &parts) != nil {
-		return string(content)
+func (i Item) content() *content {
+	c := new(content)
+	var messages []struct {
+		Content json.RawMessage
+		Calls   json.RawMessage `json:"tool_calls"`
 	}
-	var joined strings.Builder
-	for _, part := range parts {
-		joined.WriteString(part.Text)
+	switch {
+	case i.Turns != nil:
+		c.WriteString(i.System + i.Turns[0])
+	case i.Body == nil:
+	case json.Unmarshal(i.Body["messages"], &messages) != nil:
+		c.add(i.Body["prompt"])
+	default:
+		for _, m := range messages {
+			c.add(m.Content)
+			c.addCalls(m.Calls)
+		}
 	}
-	return text + joined.String()
+	return c
 }
 
 // DefaultOutput is the output length of a prompt that states none, as in vllm bench serve.

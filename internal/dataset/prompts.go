@@ -148,7 +148,14 @@ func readConversation(r record) (item Item, err error) {
 	item.System = r.text("system")
 	question := ""
 	for _, m := range messages {
-		text := cmp.Or(contentText(m.Value), contentText(m.Content))
+		var said content
+		if said.add(m.Value); said.Len() == 0 {
+			said.add(m.Content)
+		}
+		if said.incomplete {
+			item.Caveats = append(item.Caveats, partLeftOut)
+		}
+		text := said.String()
 		if len(m.Calls) > len("null") {
 			text = paragraphs(text, string(m.Calls))
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/parquet-go/parquet-go"
 )
@@ -41,6 +42,12 @@ func TestEachPartOfARowIsUsedOrNamed(t *testing.T) {
 			`{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}`,
 			`0s "" [] [] in 0 out 0 session 0 unused [] [a request ends with an assistant's message, which is sent as part of the prompt]`,
 		},
+		"ShareGPT with parts": {
+			`{"conversations": [{"role": "user", "content": [{"type": "text", "text": "Time?"}, {"type": "image_url", "image_url": {"url": "a.png"}}]},
+				{"role": "assistant", "content": [{"type": "tool_use", "name": "clock", "input": {}}]},
+				{"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "9:00"}]}]}, {"role": "assistant", "content": "Nine."}]}`,
+			`0s "" ["Time?" "9:00"] ["clock{}" "Nine."] in 0 out 0 session 0 unused [] [` + partLeftOut + `]`,
+		},
 		"ShareGPT with tools": {
 			`{"tools": "[clock]", "conversations": [{"from": "human", "value": "Time?"}, {"from": "function_call", "value": "clock()", "weight": 1},
 				{"from": "observation", "value": "9:00"}, {"from": "gpt", "value": "Nine."}, {"from": "human", "value": "Thanks."}]}`,
@@ -49,6 +56,39 @@ func TestEachPartOfARowIsUsedOrNamed(t *testing.T) {
 	} {
 		if items, err := readAll(t, c.file); err != nil || describe(items) != c.want {
 			t.Errorf("%s: got %v\n%s\nwant\n%s", name, err, describe(items), c.want)
+		}
+	}
+}
+
+func load(t *testing.T, content string, options TraceOptions) Traffic {
+	t.Helper()
+	f, err := Open(write(t, content), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = f.Close() }()
+	traffic, err := f.Load(Selection{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return traffic
+}
+
+func TestARequestsLengthCountsToolsAndNamesMedia(t *testing.T) {
+	got := load(t, `{"messages": [{"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "read", "arguments": "12345678"}}]},
+		{"role": "user", "content": [{"type": "tool_result", "content": "1234"}, {"type": "image_url", "image_url": {"url": "a.png"}}]}]}`, TraceOptions{})
+	if got.Rows[0].Prompt != 4 || !strings.Contains(fmt.Sprint(got.Notes), partLeftOut) {
+		t.Errorf("got %d tokens, and %q", got.Rows[0].Prompt, got.Notes)
+	}
+}
+
+func TestABlockSizeThatChangesTheUnitIsNamed(t *testing.T) {
+	for options, want := range map[TraceOptions]string{
+		{}: "1.5s false", {BlockSize: 256}: "25m0s true", {BlockSize: 256, Unit: time.Millisecond}: "1.5s false",
+	} {
+		traffic := load(t, mooncake, options)
+		if got := fmt.Sprint(traffic.Rows[1].Arrival, strings.Contains(fmt.Sprint(traffic.Notes), "read as seconds")); got != want {
+			t.Errorf("%+v: got %s, want %s", options, got, want)
 		}
 	}
 }

@@ -59,6 +59,9 @@ func (s Source) Load(choice Selection) (t Traffic, err error) {
 		if !s.Timed {
 			item.Arrival, arrival = arrival, arrival+time.Duration(random.ExpFloat64()*float64(time.Second))
 		}
+		if item.content().incomplete {
+			item.Caveats = append(item.Caveats, partLeftOut)
+		}
 		omitted.Add(item)
 		t.add(item, choice)
 		if used++; used == choice.Rows {

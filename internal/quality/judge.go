@@ -87,6 +87,15 @@ func (c *Check) add(passed sides[bool]) {
 	}
 }
 
+func (c *Check) addCounts(other Check) {
+	c.Trials += other.Trials
+	c.Lost += other.Lost
+	c.Gained += other.Gained
+	c.Baseline.Passed += other.Baseline.Passed
+	c.Control.Passed += other.Control.Passed
+	c.Candidate.Passed += other.Candidate.Passed
+}
+
 func (c Check) verdict() Verdict {
 	switch {
 	case signTest(c.Lost, c.Gained) < significance:
@@ -160,22 +169,40 @@ func (r *Result) addLength(length int, method Method, trials []*trial, answerRoo
 	return nil
 }
 
+// judgeSums judges each check by its sum over the lengths, which can show harm that is too rare to show at any one of them.
+func judgeSums(lengths []Length) finding {
+	var findings []finding
+	for _, name := range checkNames() {
+		total := Check{Name: name}
+		for _, l := range lengths {
+			if i := slices.IndexFunc(l.Checks, func(c Check) bool { return c.Name == name }); i >= 0 {
+				total.addCounts(l.Checks[i])
+			}
+		}
+		if total.Trials > 0 {
+			findings = append(findings, finding{total.verdict(), total.String()})
+		}
+	}
+	return worst(findings)
+}
+
 // conclude sums up the lengths, and says what they do not show.
 func (r *Result) conclude(trials []*trial) {
 	r.Figures = newFigures(trials)
 	var findings []finding
-	for _, l := range r.Lengths {
+	for i, l := range r.Lengths {
 		r.Differs = r.Differs || l.Differs
-		if findings = append(findings, finding{verdict: l.Verdict}); worst(findings).verdict == Pass {
+		findings = append(findings, finding{verdict: l.Verdict})
+		if judgeSums(r.Lengths[:i+1]).verdict != Pass {
+			findings = append(findings, finding{verdict: Undecided}) // Only the sum over all lengths can fail the run.
+		}
+		if worst(findings).verdict == Pass {
 			r.UpTo = l.ContextTokens
 		}
 	}
 	for _, c := range r.Checks {
 		findings = append(findings, finding{verdict: c.verdict()})
 		r.warn(c.Baseline.Passed == 0, c.Name+"_not_shown", "the baseline never passes the %s check, so it says nothing about the candidate", checkTitle(c.Name))
-		if c.verdict() == Fail && !slices.ContainsFunc(r.Lengths, func(l Length) bool { return l.Verdict == Fail }) {
-			r.UpTo = 0 // harm that only shows over all lengths may lie at any of them
-		}
 	}
 	if r.Stopped != "" {
 		findings = append(findings, finding{verdict: Undecided})
@@ -184,6 +211,8 @@ func (r *Result) conclude(trials []*trial) {
 	for _, t := range trials {
 		for _, name := range checkNames() {
 			r.warn(t.refused[name] != nil, name+"_refused", "the baseline refuses requests of the %s check, which are left out: %v", checkTitle(name), t.refused[name])
+			r.warn(t.candidateRefused[name] != nil, name+"_candidate_refused", "the candidate refuses requests of the %s check, which count as failed: %v",
+				checkTitle(name), t.candidateRefused[name])
 		}
 	}
 	r.warn(r.Stopped != "", "interrupted", "%s", r.Stopped)

@@ -34,9 +34,10 @@ type trial struct {
 	scores            sides[[]score]
 	continued         sides[[]decodedToken] // what each side decodes after the reference
 
-	mu      sync.Mutex               // A trial's tasks run side by side.
-	passed  map[string][]sides[bool] // by check
-	refused map[string]error         // by check: why the baseline would not take it
+	mu               sync.Mutex               // A trial's tasks run side by side.
+	passed           map[string][]sides[bool] // by check
+	refused          map[string]error         // by check: why the baseline would not take it
+	candidateRefused map[string]error         // by check: why the candidate alone would not
 }
 
 // measurer runs trials.
@@ -77,7 +78,7 @@ func (m *measurer) runStage(ctx context.Context, name string, atOnce int, jobs [
 func (m *measurer) measure(ctx context.Context, g group) (trials []*trial, method Method, err error) {
 	var asking, scoring, rescoring []job
 	for i := range g.padded + len(g.own) {
-		t := &trial{passed: map[string][]sides[bool]{}, refused: map[string]error{}}
+		t := &trial{passed: map[string][]sides[bool]{}, refused: map[string]error{}, candidateRefused: map[string]error{}}
 		trials, asking = append(trials, t), append(asking, m.questionsOf(t, g, i)...)
 		scoring = append(scoring, func(ctx context.Context) error { return m.scoreAlone(ctx, t) })
 		rescoring = append(rescoring, func(ctx context.Context) error { return m.scoreByToken(ctx, t) })
@@ -128,6 +129,11 @@ func (m *measurer) askTask(ctx context.Context, t *trial, task task, c chat) err
 	}
 	if err := cmp.Or(errs[baselineSide], errs[controlSide]); err != nil {
 		return t.noteRefusal(task.check, err)
+	}
+	if err := errs[candidateSide]; err != nil {
+		t.mu.Lock()
+		t.candidateRefused[task.check] = err
+		t.mu.Unlock()
 	}
 	t.record(task.check, answers, task.passes)
 	return nil

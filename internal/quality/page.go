@@ -47,6 +47,11 @@ func (r *Result) reason() string {
 	if i := slices.IndexFunc(r.Checks, func(c Check) bool { return c.verdict() == r.Verdict }); i >= 0 {
 		return "over all lengths, " + r.Checks[i].String()
 	}
+	for i, l := range r.Lengths {
+		if found := judgeSums(r.Lengths[:i+1]); found.verdict != Pass {
+			return fmt.Sprintf("over all prompts of up to %d tokens, %s", l.PromptTokens, found.reason)
+		}
+	}
 	return r.Stopped
 }
 

@@ -58,6 +58,7 @@ func TestVerdicts(t *testing.T) {
 		"it forgets":                {model{}, model{Forgets: true}, "fail 0 false []", "retrieval check passes 0 of 6 times"},
 		"it repeats":                {model{}, model{Repeats: true}, "fail 0 false []", "no repeats check passes 0 of 14 times"},
 		"it breaks JSON":            {model{}, model{BreaksJSON: true}, "fail 0 false []", "tool call check passes 0 of 6 times"},
+		"it refuses tools":          {model{}, model{RefusesTools: true}, "fail 0 false [tool_calls_candidate_refused]", "no tool parser is set"},
 		"both forget":               {model{Forgets: true}, model{Forgets: true}, "pass 1200 false [retrieval_not_shown]", "baseline fails"},
 		"FP8 without a gap":         {model{}, model{FP8: true}, "pass 1200 false [no_gap]", "may hide the gap"},
 		"it dies on long prompts":   {model{}, model{FailsFrom: 700}, "undecided 576 false [interrupted]", "the engine died"},
@@ -79,6 +80,28 @@ func TestVerdicts(t *testing.T) {
 				t.Errorf("the control is %+v", r.Control)
 			}
 		})
+	}
+}
+
+func TestALengthCountsOnlyWhileTheSumsOfItsChecksPass(t *testing.T) {
+	type length struct{ lost, kept int } // of the baseline's tool calls
+	for want, lengths := range map[string][]length{
+		"FAIL: with prompts of up to 400 tokens":          {{4, 16}, {4, 16}, {4, 16}, {20, 0}},
+		"FAIL: over all lengths":                          {{4, 16}, {4, 16}, {4, 16}},
+		"UNDECIDED: over all lengths":                     {{1, 0}, {1, 0}},
+		"UNDECIDED: over all prompts of up to 200 tokens": {{1, 0}, {1, 0}, {0, 20}},
+	} {
+		var r Result
+		var all []*trial
+		for i, l := range lengths {
+			calls := slices.Concat(slices.Repeat([]sides[bool]{{true, true, false}}, l.lost), slices.Repeat([]sides[bool]{{true, true, true}}, l.kept))
+			all = append(all, &trial{passed: map[string][]sides[bool]{ToolCalls: calls}}, new(trial)) // An interval needs two prompts.
+			figures := newFigures(all[2*i:])
+			r.Lengths = append(r.Lengths, Length{PromptTokens: 100 * (i + 1), ContextTokens: 100 * (i + 1), Verdict: figures.Checks[0].verdict(), Figures: figures})
+		}
+		if r.conclude(all); r.UpTo != 100 || !strings.HasPrefix(r.Summary(), want) {
+			t.Errorf("got %q, want %q and 100 tokens", r.Summary(), want)
+		}
 	}
 }
 

@@ -40,7 +40,8 @@ type Result struct {
 	Version int    `json:"version"`
 
 	Verdict Verdict `json:"verdict"`
-	// UpTo is the context, prompt and answer together, up to which every length passed. It is 0 if the first did not.
+	// UpTo is the context, prompt and answer together, up to which every length passed, and so did each check's sum over
+	// the lengths so far. It is 0 if the first length did not pass.
 	UpTo int `json:"indistinguishable_up_to_tokens"`
 	Figures
 	Lengths []Length `json:"lengths"`

@@ -41,6 +41,9 @@ func changeInterval(a, b estimate, miss float64) (low, high float64) {
 
 // measure takes a figure's error from the spread between repeats, or else from that between one run's requests.
 func measure(runs []Run, key string) estimate {
+	if key == "failed" {
+		return failureRate(runs)
+	}
 	var values []float64
 	var last estimate
 	for _, r := range runs {
@@ -59,16 +62,23 @@ func measure(runs []Run, key string) estimate {
 	}
 }
 
+// failureRate is the percentage of all the runs' requests that failed, with its binomial error.
+func failureRate(runs []Run) estimate {
+	var failed, all float64
+	for _, r := range runs {
+		if sent := r.Figure("completed") + r.Figure("failed"); !math.IsNaN(sent) {
+			failed, all = failed+r.Figure("failed"), all+sent
+		}
+	}
+	rate := 100 * failed / all
+	return estimate{rate, rate * (100 - rate) / all, max(1, all-1)}
+}
+
 func (r Run) estimate(key string) estimate {
 	n := r.Figure("completed")
 	e := estimate{r.Figure(key), math.NaN(), n - 1}
 	statistic, latency, _ := strings.Cut(strings.TrimSuffix(key, "_ms"), "_")
 	switch {
-	case key == "failed":
-		all := n + e.value
-		e.value = 100 * e.value / all
-		e.variance, e.freedom = e.value*(100-e.value)/all, max(1, all-1)
-		return e
 	case e.value == 0: // nothing got through
 		return estimate{0, 0, 1}
 	case n < 2:

@@ -94,6 +94,8 @@ func TestCompare(t *testing.T) {
 		{"one request", run(1, 0, 100, 0), run(1, 0, 200, 0), "too few samples"},
 		{"failing", run(100, 0, 100, 10), run(80, 20, 100, 10), "0,20,,,,REGRESSION"},
 		{"all failing", run(100, 0, 100, 10), run(0, 100, 0, 0), "0,100,,,,REGRESSION"},
+		{"failing in repeats", run(100, 0, 100, 10), run(60, 40, 100, 10) + run(40, 60, 100, 10), "0,50,,,,REGRESSION"},
+		{"one failure in repeats", run(100, 0, 100, 10), run(299, 1, 100, 10) + run(100, 0, 100, 10), "0,0.2500,,,,within noise"},
 		{"repeats disagree", run(999, 0, 80, 1) + run(999, 0, 120, 1), run(999, 0, 100, 1) + run(999, 0, 140, 1), "within noise"},
 	} {
 		comparison, err := Compare(mustParse(t, c.before), mustParse(t, c.after), 0.05)

@@ -153,13 +153,9 @@ func (d *Damage) note(line int) {
 	d.Lines++
 }
 
-// findFiles lists the files of records in the folders, at any depth. Of several copies of a gateway's file, it takes the latest.
+// findFiles lists the files of records in the folders, at any depth. Of several copies of a gateway's file, it takes the fullest.
 func findFiles(dirs []string) ([]string, error) {
-	type found struct {
-		path string
-		info fs.FileInfo
-	}
-	byName := map[string]found{}
+	byName := map[string]string{}
 	for _, dir := range dirs {
 		hasFiles := false
 		err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -170,19 +166,16 @@ func findFiles(dirs []string) ([]string, error) {
 				return err
 			}
 			path := filepath.Join(dir, name)
-			info, err := os.Stat(path)
-			if err != nil {
-				return err
-			}
 			id, _ := filepath.Abs(path)
 			if fileName.MatchString(entry.Name()) {
 				id = strings.TrimSuffix(entry.Name(), ".gz")
 			}
-			if other, seen := byName[id]; !seen || isMoreComplete(info, other.info) {
-				byName[id] = found{path, info}
-			}
 			hasFiles = true
-			return nil
+			if other, seen := byName[id]; seen {
+				path, err = fullerCopy(other, path)
+			}
+			byName[id] = path
+			return err
 		})
 		if err != nil {
 			return nil, fmt.Errorf("%s cannot be read as a folder: %w", dir, err)
@@ -193,15 +186,38 @@ func findFiles(dirs []string) ([]string, error) {
 	}
 	var paths []string
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		paths = append(paths, byName[name].path)
+		paths = append(paths, byName[name])
 	}
 	return paths, nil
 }
 
-// isMoreComplete compares two copies of a file that only grows.
-func isMoreComplete(a, b fs.FileInfo) bool {
-	if a.Name() == b.Name() {
-		return a.Size() > b.Size()
+// fullerCopy chooses between two copies of a file that only grows.
+func fullerCopy(a, b string) (string, error) {
+	sizeA, errA := contentSize(a)
+	sizeB, errB := contentSize(b)
+	if sizeB > sizeA {
+		a = b
 	}
-	return a.ModTime().After(b.ModTime()) // One of them is compressed.
+	return a, errors.Join(errA, errB)
+}
+
+// contentSize is a file's size without compression. A compressed file that is cut short counts as far as it can be read.
+func contentSize(path string) (int64, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	if !strings.HasSuffix(path, ".gz") {
+		return file.Seek(0, io.SeekEnd)
+	}
+	var size int64
+	content, err := gzip.NewReader(file)
+	if err == nil {
+		size, err = io.Copy(io.Discard, content)
+	}
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return 0, fmt.Errorf("%s: %w", path, err)
+	}
+	return size, nil
 }

@@ -66,6 +66,8 @@ type Report struct {
 	Priced  bool
 	Rows    []Row
 	Damaged []Damage
+
+	UnusedPrices []string // the models that have a price and no record
 }
 
 // separator cannot be in a JSON string that is still escaped.
@@ -134,7 +136,9 @@ func Sum(ctx context.Context, q Query) (*Report, error) {
 		return nil, err
 	}
 	report := &Report{By: q.By, Priced: q.Prices != nil, Damaged: slices.DeleteFunc(damaged, func(d Damage) bool { return d.Lines == 0 })}
-	report.Rows, err = rowsOf(merge(tallies), len(by), q.Prices)
+	sums := merge(tallies)
+	report.UnusedPrices = unusedPrices(sums, q.Prices)
+	report.Rows, err = rowsOf(sums, len(by), q.Prices)
 	return report, err
 }
 
@@ -151,9 +155,20 @@ func merge(tallies []tally) map[string]*Totals {
 	return all
 }
 
+func unescape(text string) string { return string(jsonscan.AppendUnescaped(nil, []byte(text))) }
+
+func unusedPrices(sums map[string]*Totals, prices Prices) []string {
+	unused := maps.Clone(prices)
+	delete(unused, anyModel)
+	for key := range sums {
+		model, _, _ := strings.Cut(key, separator)
+		delete(unused, unescape(model))
+	}
+	return slices.Sorted(maps.Keys(unused))
+}
+
 // rowsOf prices each model's part of a row, and adds the parts up.
 func rowsOf(sums map[string]*Totals, keys int, prices Prices) ([]Row, error) {
-	unescape := func(text string) string { return string(jsonscan.AppendUnescaped(nil, []byte(text))) }
 	rows, indexOf := []Row{}, map[string]int{}
 	for _, key := range slices.Sorted(maps.Keys(sums)) {
 		model, values, _ := strings.Cut(key, separator)

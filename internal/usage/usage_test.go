@@ -69,12 +69,38 @@ func TestTheSampleIsSummedByAnyKey(t *testing.T) {
 	}
 }
 
+func packed(text string) string {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write([]byte(text))
+	_ = w.Close()
+	return out.String()
+}
+
+func TestTheFullerCopyCountsThoughItIsOlder(t *testing.T) {
+	clean, compressed := sample(t), sampleName+".gz"
+	for _, c := range []struct{ fuller, plain, packed string }{
+		{sampleName, clean, packed(clean[:300])}, {sampleName, clean, packed(clean)[:40]}, {compressed, clean[:300], packed(clean)},
+	} {
+		dir := folderWith(t, map[string]string{sampleName: c.plain, compressed: c.packed})
+		if err := os.Chtimes(filepath.Join(dir, c.fuller), time.Time{}, time.Unix(1, 0)); err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := sum(t, Query{Dirs: []string{dir}}); got != "3,2000,1024,100,1" {
+			t.Errorf("%s is fuller: got %s", c.fuller, got)
+		}
+	}
+}
+
+func TestOnlyAPriceWithoutRecordsIsUnused(t *testing.T) {
+	report, err := Sum(t.Context(), Query{Dirs: []string{"testdata"}, Prices: Prices{"llama": {}, "lama": {}, "*": {}}})
+	if err != nil || fmt.Sprint(report.UnusedPrices) != "[lama]" {
+		t.Errorf("got %+v, %v", report, err)
+	}
+}
+
 func TestDamageAndCopiesSpoilNothing(t *testing.T) {
 	clean := sample(t)
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, _ = w.Write([]byte(clean))
-	_ = w.Close()
 	for name, c := range map[string]struct {
 		files   map[string]string
 		damaged int
@@ -84,8 +110,8 @@ func TestDamageAndCopiesSpoilNothing(t *testing.T) {
 		"zeros after a crash": {map[string]string{sampleName: strings.Repeat("\x00", 3*maxLine+7) + clean}, 1},
 		"saved on Windows":    {map[string]string{"renamed.jsonl": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n")}, 0},
 		"an earlier copy":     {map[string]string{"a/" + sampleName: clean[:300], "b/" + sampleName: clean}, 0},
-		"a compressed copy":   {map[string]string{sampleName: clean, sampleName + ".gz": packed.String()}, 0},
-		"compressed":          {map[string]string{sampleName + ".gz": packed.String()}, 0},
+		"a compressed copy":   {map[string]string{sampleName: clean, sampleName + ".gz": packed(clean)}, 0},
+		"compressed":          {map[string]string{sampleName + ".gz": packed(clean)}, 0},
 		"a member from later": {map[string]string{sampleName: strings.ReplaceAll(clean, `"id"`, `"more":[{}],"id"`)}, 0},
 	} {
 		dir := folderWith(t, c.files)

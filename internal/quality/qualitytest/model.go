@@ -31,7 +31,8 @@ type Model struct {
 	Forgets, Repeats, BreaksJSON bool // faults of its own answers
 	FP8, Busy                    bool // as its metrics report
 	OtherTokenizer               bool
-	FailsFrom                    int // the prompt length from which it answers 500
+	RefusesTools                 bool // It answers 400 to a chat with tools.
+	FailsFrom                    int  // the prompt length from which it answers 500
 }
 
 type request struct {
@@ -65,6 +66,10 @@ func (m Model) Start(t *testing.T) string {
 			var q request
 			if json.NewDecoder(r.Body).Decode(&q) != nil || m.FailsFrom > 0 && len(m.tokens(q)) >= m.FailsFrom {
 				http.Error(w, "the engine died", http.StatusInternalServerError)
+				return
+			}
+			if m.RefusesTools && q.Tools != nil && path == "/v1/chat/completions" {
+				http.Error(w, "no tool parser is set", http.StatusBadRequest)
 				return
 			}
 			batched := m
