@@ -20,7 +20,6 @@ MODELS = {
     RANKER: "cross-encoder/ms-marco-MiniLM-L6-v2",
     WHISPER: "openai/whisper-tiny",
 }
-CHAT_FLAGS = ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
 # These differ between any two replies, so only their types must agree.
 VOLATILE = {"id", "created", "created_at", "completed_at", "call_id", "previous_response_id"}
 # The one known difference: vLLM puts this on a stream's last chunk, which is the usage chunk that the gateway hides.
@@ -83,7 +82,7 @@ def compare_go(client: Path, urls: Mapping[str, str], gateway: str, recording: P
 
 
 def check(lab: Lab, chat: Server) -> None:
-    """The chat replica must have been started with CHAT_FLAGS."""
+    """The chat replica must have been started with a tool parser."""
     small = {name: lab.vllm(slot, model=model, name=name) for slot, (name, model) in enumerate(MODELS.items())}
     replicas = {SERVED_NAME: chat} | small
     go_client = lab.folder / "conformance_go"

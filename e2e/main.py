@@ -15,9 +15,11 @@ import mt_bench
 import pace
 import pools
 import quality
+import scripts
+import turns
 from servers import Lab
 
-CHECKS = ["pace", "mt-bench", "quality", "kills", "pools", "conformance"]
+CHECKS = ["pace", "mt-bench", "quality", "turns", "kills", "pools", "conformance"]
 
 
 def main() -> None:
@@ -38,12 +40,14 @@ def main() -> None:
             crowd.check(lab)
         if set(chosen) <= {"pace", "crowd"}:
             return
-        flags = [f"--max-model-len={pools.SMALL}", *conformance.CHAT_FLAGS]
+        flags = [f"--max-model-len={pools.SMALL}", *scripts.flags(folder)]
         twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "quality", "kills"} & set(chosen) else 1)]
         if "mt-bench" in chosen:
             mt_bench.check(lab, twins, questions=80 if args.full else 8, output_tokens=256 if args.full else 128)
         if "quality" in chosen:
             quality.check_twins(lab, twins[0], twins[1], args.full)
+        if "turns" in chosen:
+            turns.check(lab, twins, args.full)
         if "kills" in chosen:
             kills.check(lab, twins, kills=10 if args.full else 1)
         survivor = next(twin for twin in twins if twin.process.returncode is None)

@@ -7,18 +7,18 @@ start of the script, the model says DERAILED, so that a wrong continuation shows
 
 import asyncio
 import copy
+import importlib
 import re
 import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
-from vllm.v1.engine.async_llm import AsyncLLM
-
 from scripts import CONCLUSION, SCRIPTS
 
 PARSER = "qwen3_coder" if "--tool-call-parser=qwen3_coder" in sys.argv else "hermes"
 SECONDS_A_TOKEN = 0.01
-real_generate: Any = AsyncLLM.generate
+Engine = importlib.import_module("vllm.v1.engine.async_llm").AsyncLLM  # so that mypy need not read all of vLLM
+real_generate = Engine.generate
 
 
 def rest_of_script(prompt: str, has_grammar: bool) -> str | None:
@@ -54,4 +54,4 @@ async def generate(self: Any, prompt: Any, params: Any, *others: Any, **named: A
         await asyncio.sleep(SECONDS_A_TOKEN)
 
 
-AsyncLLM.generate = generate  # type: ignore[method-assign,assignment]
+Engine.generate = generate
