@@ -59,7 +59,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			{Name: "named", DNS: "llama.internal:8000"},
 			{Name: "pods", Kubernetes: config.Kubernetes{Service: "llama", Namespace: "prod", Port: "api", Scheme: "https", Kubeconfig: "/etc/kubeconfig"}},
 		},
-		Routing: config.Routing{Policy: "round-robin", FP8MinTokens: 9000, MaxWait: 3 * time.Minute, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
+		Routing: config.Routing{Policy: "round-robin", FP8MinTokens: 9000, MaxWait: config.Default().Routing.MaxWait, SLO: config.SLO{TTFT: 1500 * time.Millisecond, TPOT: 12500 * time.Microsecond}},
 		Aliases: config.Aliases{"chat": "llama", "default": "chat"},
 		Tenants: []config.Tenant{{
 			Name: "search", Keys: []config.Secret{"key", "a${b}", "first", "second"}, Precision: config.FP8, Priority: config.Batch, MaxConcurrency: 64,
@@ -69,7 +69,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 		Usage:    config.Default().Usage,
 		Timeouts: config.Timeouts{Connect: time.Second, FirstToken: 2 * time.Minute, Outage: 10 * time.Second, Stall: 30 * time.Second, Drain: time.Hour},
 		Limits:   config.Limits{Body: 1 << 20, Queue: 7, QueueBytes: 2e6, BodyMemory: 3 << 29, ReplicaConcurrency: 3, Connections: 99},
-		Failover: config.Failover{Attempts: 2, RetryBudget: 0.5},
+		Failover: config.Failover{Hold: true, Attempts: 2, RetryBudget: 0.5},
 		Cluster:  config.Cluster{Valkey: "valkeys://:" + secret + "@valkey:6380/2", Name: "eu-1"},
 	}
 	clean := read(t, "testdata/full.yaml")
@@ -198,4 +198,11 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("accepted, yet %v", c.Validate())
 		}
 	})
+}
+
+func TestTheKeysForAgentsAreRead(t *testing.T) {
+	c := parse(t, read(t, "testdata/agents.yaml"), environment())
+	if c.Routing.MaxWait != 3*time.Minute || c.Timeouts.Outage != time.Minute || c.Failover.Hold {
+		t.Errorf("got %+v, %+v and %+v", c.Routing, c.Timeouts, c.Failover)
+	}
 }

@@ -25,7 +25,6 @@ routing:
   policy: round-robin
   fp8_min_tokens: 9000
   spill: false
-  max_wait: 3m
   slo: {ttft: 1.5s, tpot: 12.5ms}
 aliases:
   chat: llama
@@ -43,5 +42,5 @@ tenants:
     isolate_cache: true
 timeouts: {connect: 1s, first_token: 2m, stall: 30s, drain: 1h}
 limits: {body: 1MiB, queue: 7, queue_bytes: 2MB, body_memory: 1.5GiB, replica_concurrency: 3, connections: 99}
-failover: {resume: false, hold: false, attempts: 2, retry_budget: 0.5, quarantine: 0}
+failover: {resume: false, attempts: 2, retry_budget: 0.5, quarantine: 0}
 cluster: {valkey: "valkeys://:${ADMIN_TOKEN}@valkey:6380/2", name: eu-1}

@@ -151,12 +151,12 @@ func tooSmallLimit(history []result) int {
 
 // exhausted reports whether a replica has had all its chances at the request.
 // It gets a second one after a fault, which may have been a passing one, and many at its queue cap if the stream has begun.
-// A restart gives it all of them again.
+// A restart gives it all of them again, and an attempt that the gateway moved away uses none.
 func exhausted(history []result, p *dispatch.Replica, begun bool) bool {
 	const triesWhileBusy = 40
 	tries, limit := 0, 2
 	for i := range history {
-		if history[i].lease.Replica.ID != p.ID || history[i].died {
+		if history[i].lease.Replica.ID != p.ID || history[i].died || history[i].reason() == lost {
 			continue
 		}
 		tries++

@@ -1,2 +1,0 @@
-version: 1
-timeouts: {outage: 1m}
