@@ -30,7 +30,8 @@ func TestSimulation(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
-			s := &simulation{random: random, agents: seed%3 == 2, paused: map[*vllm.Replica]bool{}, troubledTill: map[*vllm.Replica]time.Time{}}
+			s := &simulation{random: random, agents: seed%3 == 2, paused: map[*vllm.Replica]bool{}}
+			s.troubledTill, s.crashedAt = map[*vllm.Replica]time.Time{}, map[*vllm.Replica]time.Time{}
 			fleet := equal(1+random.IntN(4), vllm.Config{Prefill: ms, Gap: time.Microsecond, Script: s.generate, Routes: s.routes()})
 			run(t, simulatedSettings("cost", len(fleet)), fleet, s.run)
 		})
@@ -54,6 +55,7 @@ type simulation struct {
 	mu           sync.Mutex
 	visitors     []*visitor
 	paused       map[*vllm.Replica]bool
+	crashedAt    map[*vllm.Replica]time.Time
 	troubledTill map[*vllm.Replica]time.Time
 }
 
@@ -83,7 +85,7 @@ func (s *simulation) visitorOf(text string) (v *visitor) {
 }
 
 // looksLethal reports whether two crashes struck equally long after the visitor was sent, or after it and another reader of its prefix.
-// No gateway can tell that from a lethal request, and random crashes bring it about in about one seed of a hundred.
+// No gateway can tell that from a lethal request, and random crashes bring it about in about two seeds of a hundred.
 func (s *simulation) looksLethal(v *visitor, byPrefix bool) (alike bool) {
 	s.locked(func() {
 		for _, other := range s.visitors {
@@ -208,11 +210,21 @@ func (s *simulation) begin(v *visitor, r *vllm.Replica) (fault script, end func(
 		s.crash(r, 2*time.Second)
 	}
 	return fault, func() {
+		lasted := time.Since(sent)
 		s.locked(func() {
 			if v.replica == r && v.sent.Equal(sent) {
 				v.replica = nil
 			}
 		})
+		if fault != nil { // An engine that dies of a request may fail it up to a second before it is seen to be dead.
+			time.AfterFunc(time.Second, func() {
+				s.locked(func() {
+					if s.crashedAt[r].After(sent) {
+						v.crashes = append(v.crashes, lasted)
+					}
+				})
+			})
+		}
 	}
 }
 
@@ -298,7 +310,7 @@ func (s *simulation) claim(r *vllm.Replica, lasting time.Duration) (free bool) {
 
 func (s *simulation) crash(r *vllm.Replica, lasting time.Duration) {
 	s.locked(func() {
-		s.troubledTill[r] = time.Now().Add(lasting + 1500*ms)
+		s.crashedAt[r], s.troubledTill[r] = time.Now(), time.Now().Add(lasting+1500*ms)
 		for _, v := range s.visitors {
 			if v.replica == r {
 				v.interrupted, v.crashes = true, append(v.crashes, time.Since(v.sent))
