@@ -14,7 +14,7 @@ var (
 )
 
 // checkCluster never shows the URL, since it may hold a password.
-func (r *report) checkCluster(c Cluster) {
+func checkCluster(r *report, c Cluster) {
 	if c.Valkey == "" {
 		return
 	}

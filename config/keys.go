@@ -47,8 +47,8 @@ func parseExpiry(text string) (time.Time, error) {
 	return time.Time{}, errors.New("must be a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z")
 }
 
-// listedKey reads a key alone, or a section with the key and its expiry.
-func (d *decoder) listedKey(k *listedKey) reader {
+// listedKeyReader reads a key alone, or a section with the key and its expiry.
+func listedKeyReader(d *decoder, k *listedKey) reader {
 	section := d.section(fields{"key": d.secret(&k.secret), "expires": scalar(d, &k.expires, parseExpiry)})
 	return func(key string, node ast.Node) {
 		switch node := d.resolve(key, node).(type) {
@@ -67,9 +67,9 @@ type KeysFile struct {
 	IDs  []string
 }
 
-func (d *decoder) keysFile(file *KeysFile, into *[]listedKey) reader {
+func keysFileReader(d *decoder, file *KeysFile, into *[]listedKey) reader {
 	return func(key string, node ast.Node) {
-		d.path(&file.Path)(key, node)
+		pathReader(d, &file.Path)(key, node)
 		if file.Path == "" {
 			return
 		}

@@ -67,7 +67,7 @@ func parsePort(text string) (int, error) {
 	return port, nil
 }
 
-func (r *report) checkTransfers(key string, pool Pool) {
+func checkTransfers(r *report, key string, pool Pool) {
 	switch {
 	case pool.Role != "" && pool.Connector == NoConnector:
 		r.add(key+".role", "needs a connector, and kv_connector is off")

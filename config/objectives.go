@@ -24,7 +24,7 @@ func (s SLO) With(o Objectives) SLO {
 	return s
 }
 
-func (d *decoder) objectives(o *Objectives) reader {
+func objectivesReader(d *decoder, o *Objectives) reader {
 	parse := func(text string) (*time.Duration, error) {
 		value, err := parseDuration(text)
 		return &value, err
@@ -32,27 +32,27 @@ func (d *decoder) objectives(o *Objectives) reader {
 	return d.section(fields{"ttft": scalar(d, &o.TTFT, parse), "tpot": scalar(d, &o.TPOT, parse)})
 }
 
-func (d *decoder) modelObjectives(c *Config) reader {
+func modelObjectivesReader(d *decoder, c *Config) reader {
 	return func(section string, node ast.Node) {
 		c.ModelSLOs = map[string]Objectives{}
 		for _, e := range d.entries(section, node, 0) {
 			var o Objectives
 			d.origins[member(section, e.name)] = origin{line: e.line}
-			d.objectives(&o)(member(section, e.name), e.value)
+			objectivesReader(d, &o)(member(section, e.name), e.value)
 			c.ModelSLOs[e.name] = o
 		}
 	}
 }
 
-func (r *report) checkModelObjectives(c Config) {
+func checkModelObjectives(r *report, c Config) {
 	for _, model := range slices.Sorted(maps.Keys(c.ModelSLOs)) {
 		key := member("routing.slo.models", model)
-		r.checkModel(key, model, c)
-		r.checkObjectives(key, c.ModelSLOs[model])
+		checkModel(r, key, model, c)
+		checkObjectives(r, key, c.ModelSLOs[model])
 	}
 }
 
-func (r *report) checkObjectives(key string, o Objectives) {
+func checkObjectives(r *report, key string, o Objectives) {
 	set := SLO{}.With(o)
 	notNegative(r, key+".ttft", set.TTFT)
 	notNegative(r, key+".tpot", set.TPOT)

@@ -20,32 +20,32 @@ func parsePart(text string) (*float64, error) {
 	return &share, nil
 }
 
-func (d *decoder) names(into *[]string) reader {
+func namesReader(d *decoder, into *[]string) reader {
 	return list(d, into, func(name *string) reader { return scalar(d, name, parseText) })
 }
 
-func (r *report) checkDivision(c Config) {
+func checkDivision(r *report, c Config) {
 	for i, pool := range c.Pools {
 		key := index("pools", i)
-		r.checkPart(key, "share", pool.Name, pool.Share)
-		r.checkPart(key, "mirror", pool.Name, pool.Mirror)
+		checkPart(r, key, "share", pool.Name, pool.Share)
+		checkPart(r, key, "mirror", pool.Name, pool.Mirror)
 		if pool.Share != nil && pool.Mirror != nil {
 			r.add(key, "has both share and mirror; a pool serves clients or gets copies")
 		}
 		for j, model := range pool.Models {
-			r.checkModel(index(key+".models", j), model, c)
+			checkModel(r, index(key+".models", j), model, c)
 		}
-		r.checkShareSum(key+".share", c.Pools[:i+1])
+		checkShareSum(r, key+".share", c.Pools[:i+1])
 	}
 	if len(c.Pools) > 0 && !slices.ContainsFunc(c.Pools, func(p Pool) bool { return p.Mirror == nil }) {
 		r.add("pools", "has only mirrors, which serve no client; add a pool that does")
 	}
 	for i, tenant := range c.Tenants {
-		r.checkPin(index("tenants", i)+".pools", tenant.Pools, c.Pools)
+		checkPin(r, index("tenants", i)+".pools", tenant.Pools, c.Pools)
 	}
 }
 
-func (r *report) checkPart(pool, key, name string, part *float64) {
+func checkPart(r *report, pool, key, name string, part *float64) {
 	switch {
 	case part == nil:
 	case !(*part >= 0 && *part <= 1):
@@ -56,7 +56,7 @@ func (r *report) checkPart(pool, key, name string, part *float64) {
 }
 
 // checkModel checks that a name can be that of a replica's model.
-func (r *report) checkModel(key, model string, c Config) {
+func checkModel(r *report, key, model string, c Config) {
 	if model == "" {
 		r.add(key, "is empty")
 	} else if target := c.Aliases.Resolve(model); target != model {
@@ -65,7 +65,7 @@ func (r *report) checkModel(key, model string, c Config) {
 }
 
 // checkShareSum checks the last pool's share together with those before it that may serve one of its models.
-func (r *report) checkShareSum(key string, pools []Pool) {
+func checkShareSum(r *report, key string, pools []Pool) {
 	const rounding = 1e-9
 	last := pools[len(pools)-1]
 	if last.Share == nil || *last.Share > 1 {
@@ -83,7 +83,7 @@ func (r *report) checkShareSum(key string, pools []Pool) {
 	}
 }
 
-func (r *report) checkPin(key string, pinned []string, pools []Pool) {
+func checkPin(r *report, key string, pinned []string, pools []Pool) {
 	var names []string
 	for _, pool := range pools {
 		if pool.Name == "" {
@@ -93,7 +93,7 @@ func (r *report) checkPin(key string, pinned []string, pools []Pool) {
 		}
 	}
 	for i, name := range pinned {
-		r.checkChoice(index(key, i), name, "pool", names...)
+		checkChoice(r, index(key, i), name, "pool", names...)
 		if slices.ContainsFunc(pools, func(p Pool) bool { return p.Name == name && p.Mirror != nil }) {
 			r.addValue(index(key, i), name, "is a mirror, which serves no client; give it share: 0% instead")
 		}

@@ -45,7 +45,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"slo": d.section(fields{
 				"ttft":   scalar(d, &c.Routing.SLO.TTFT, parseDuration),
 				"tpot":   scalar(d, &c.Routing.SLO.TPOT, parseDuration),
-				"models": d.modelObjectives(c),
+				"models": modelObjectivesReader(d, c),
 			}),
 		},
 		"timeouts": {
@@ -71,7 +71,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 			"quarantine":   scalar(d, &c.Failover.Quarantine, parseDuration),
 		},
 		"usage": {
-			"dir":       d.path(&c.Usage.Dir),
+			"dir":       pathReader(d, &c.Usage.Dir),
 			"keep":      scalar(d, &c.Usage.Keep, parseDays),
 			"file_size": scalar(d, &c.Usage.FileSize, parseSize),
 		},
@@ -83,7 +83,7 @@ func (d *decoder) sections(c *Config) map[string]fields {
 }
 
 func (d *decoder) certificate(t *TLS) fields {
-	return fields{"cert_file": d.path(&t.CertFile), "key_file": d.path(&t.KeyFile)}
+	return fields{"cert_file": pathReader(d, &t.CertFile), "key_file": pathReader(d, &t.KeyFile)}
 }
 
 func (d *decoder) pool(p *Pool) reader {
@@ -96,16 +96,16 @@ func (d *decoder) pool(p *Pool) reader {
 		"kv_connector":  scalar(d, &p.Connector, parseChoice("auto", Mooncake, NoConnector)),
 		"mooncake_port": scalar(d, &p.MooncakePort, parsePort),
 		"tls": d.section(fields{
-			"ca_file":     d.path(&p.TLS.CAFile),
-			"cert_file":   d.path(&p.TLS.CertFile),
-			"key_file":    d.path(&p.TLS.KeyFile),
+			"ca_file":     pathReader(d, &p.TLS.CAFile),
+			"cert_file":   pathReader(d, &p.TLS.CertFile),
+			"key_file":    pathReader(d, &p.TLS.KeyFile),
 			"server_name": scalar(d, &p.TLS.ServerName, parseText),
 		}),
 		"backends":   list(d, &p.Backends, func(url *string) reader { return scalar(d, url, parseAddress) }),
-		"file":       d.path(&p.File),
+		"file":       pathReader(d, &p.File),
 		"dns":        scalar(d, &p.DNS, parseAddress),
-		"kubernetes": d.kubernetes(&p.Kubernetes),
-		"models":     d.names(&p.Models),
+		"kubernetes": kubernetesReader(d, &p.Kubernetes),
+		"models":     namesReader(d, &p.Models),
 		"share":      scalar(d, &p.Share, parsePart),
 		"mirror":     scalar(d, &p.Mirror, parsePart),
 	})
@@ -116,17 +116,17 @@ func (d *decoder) tenant(t *Tenant) reader {
 	var listed, filed []listedKey
 	read := d.section(fields{
 		"name":              scalar(d, &t.Name, parseText),
-		"keys":              list(d, &listed, d.listedKey),
+		"keys":              list(d, &listed, func(k *listedKey) reader { return listedKeyReader(d, k) }),
 		"precision":         scalar(d, &t.Precision, parseWord[Precision]),
 		"priority":          scalar(d, &t.Priority, parseWord[Priority]),
 		"max_concurrency":   scalar(d, &t.MaxConcurrency, parseCount),
-		"keys_file":         d.keysFile(&t.KeysFile, &filed),
-		"models":            d.names(&t.Models),
+		"keys_file":         keysFileReader(d, &t.KeysFile, &filed),
+		"models":            namesReader(d, &t.Models),
 		"tokens_per_minute": scalar(d, &t.TokensPerMinute, parseCount),
 		"isolate_cache":     scalar(d, &t.IsolateCache, parseBool),
 
-		"pools":               d.names(&t.Pools),
-		"slo":                 d.objectives(&t.SLO),
+		"pools":               namesReader(d, &t.Pools),
+		"slo":                 objectivesReader(d, &t.SLO),
 		"requests_per_minute": scalar(d, &t.RequestsPerMinute, parseCount),
 		"tokens_per_day":      scalar(d, &t.TokensPerDay, parseTokens),
 		"tokens_per_month":    scalar(d, &t.TokensPerMonth, parseTokens),

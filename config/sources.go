@@ -17,15 +17,15 @@ var kubernetesName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 func parseAddress(text string) (string, error) { return address.Trim(text), nil }
 
-// kubernetes reads a section, or a Service's name alone.
-func (d *decoder) kubernetes(k *Kubernetes) reader {
+// kubernetesReader reads a section, or a Service's name alone.
+func kubernetesReader(d *decoder, k *Kubernetes) reader {
 	service := scalar(d, &k.Service, parseText)
 	section := d.section(fields{
 		"service":    service,
 		"namespace":  scalar(d, &k.Namespace, parseText),
 		"port":       scalar(d, &k.Port, parseText),
 		"scheme":     scalar(d, &k.Scheme, parseWord[string]),
-		"kubeconfig": d.path(&k.Kubeconfig),
+		"kubeconfig": pathReader(d, &k.Kubeconfig),
 	})
 	return func(key string, node ast.Node) {
 		switch node := d.resolve(key, node).(type) {
@@ -39,14 +39,14 @@ func (d *decoder) kubernetes(k *Kubernetes) reader {
 }
 
 // checkSource checks a pool's source, and that no earlier pool has it. seen has their addresses, and earlier the pools themselves.
-func (r *report) checkSource(key string, pool Pool, earlier []Pool, seen map[string]string) {
+func checkSource(r *report, key string, pool Pool, earlier []Pool, seen map[string]string) {
 	var given []string
 	plain := pool.Kubernetes.Scheme == "http" || strings.HasPrefix(pool.DNS, "http://")
 	if len(pool.Backends) > 0 {
 		given = append(given, "backends")
 	}
 	for i, backend := range pool.Backends {
-		r.checkBackend(index(key+".backends", i), backend, seen)
+		checkBackend(r, index(key+".backends", i), backend, seen)
 		plain = plain || strings.HasPrefix(backend, "http://")
 	}
 	if pool.File != "" {
@@ -60,7 +60,7 @@ func (r *report) checkSource(key string, pool Pool, earlier []Pool, seen map[str
 	}
 	if pool.Kubernetes != (Kubernetes{}) {
 		given = append(given, "kubernetes")
-		r.checkKubernetes(key+".kubernetes", pool.Kubernetes)
+		checkKubernetes(r, key+".kubernetes", pool.Kubernetes)
 	}
 	if plain && pool.TLS != (PoolTLS{}) {
 		r.add(key+".tls", "has no effect on an http:// backend; write https://")
@@ -76,7 +76,7 @@ func (r *report) checkSource(key string, pool Pool, earlier []Pool, seen map[str
 	}
 }
 
-func (r *report) checkBackend(key, backend string, seen map[string]string) {
+func checkBackend(r *report, key, backend string, seen map[string]string) {
 	if _, err := address.Of(backend); err != nil {
 		r.addAddress(key, backend, err)
 		return
@@ -92,7 +92,7 @@ func (r *report) addAddress(key, text string, err error) {
 	r.addValue(key, address.Shown(text), err.Error())
 }
 
-func (r *report) checkKubernetes(key string, k Kubernetes) {
+func checkKubernetes(r *report, key string, k Kubernetes) {
 	if k.Service == "" {
 		r.add(key+".service", "is missing; name the Service that selects the replicas")
 	} else if !kubernetesName.MatchString(k.Service) {
@@ -105,6 +105,6 @@ func (r *report) checkKubernetes(key string, k Kubernetes) {
 		r.addValue(key+".port", k.Port, "must be a port's name, or a number from 1 to 65535")
 	}
 	if k.Scheme != "" {
-		r.checkChoice(key+".scheme", k.Scheme, "scheme", "http", "https")
+		checkChoice(r, key+".scheme", k.Scheme, "scheme", "http", "https")
 	}
 }

@@ -40,7 +40,7 @@ func parseTokens(text string) (int64, error) {
 	return strconv.ParseInt(digits, 10, 64)
 }
 
-func (r *report) checkUsage(c Config) {
+func checkUsage(r *report, c Config) {
 	notNegative(r, "usage.keep", c.Usage.Keep)
 	notNegative(r, "usage.file_size", c.Usage.FileSize)
 	for i, t := range c.Tenants {

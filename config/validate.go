@@ -24,23 +24,23 @@ func (c Config) Validate() error {
 }
 
 func (c Config) check(r *report) {
-	r.checkAddress("listen", c.Listen)
-	r.checkAddress("admin.listen", c.Admin.Listen)
+	checkAddress(r, "listen", c.Listen)
+	checkAddress(r, "admin.listen", c.Admin.Listen)
 	if c.Listen == c.Admin.Listen && !strings.HasSuffix(c.Listen, ":0") {
 		r.addValue("admin.listen", c.Admin.Listen, "is also the clients' address; give each a port of its own")
 	}
-	r.checkSecret("admin.token", c.Admin.Token)
-	r.checkPools(c.Pools)
-	r.checkChoice("routing.policy", c.Routing.Policy, "policy", routing.Policies()...)
-	r.checkAliases(c.Aliases)
-	r.checkSplits(c)
-	r.checkTenants(c.Tenants)
-	r.checkCluster(c.Cluster)
-	r.checkDivision(c)
-	r.checkModelObjectives(c)
-	r.checkUsage(c)
-	r.checkPair("tls", c.TLS.CertFile, c.TLS.KeyFile)
-	r.checkPair("admin.tls", c.Admin.TLS.CertFile, c.Admin.TLS.KeyFile)
+	checkSecret(r, "admin.token", c.Admin.Token)
+	checkPools(r, c.Pools)
+	checkChoice(r, "routing.policy", c.Routing.Policy, "policy", routing.Policies()...)
+	checkAliases(r, c.Aliases)
+	checkSplits(r, c)
+	checkTenants(r, c.Tenants)
+	checkCluster(r, c.Cluster)
+	checkDivision(r, c)
+	checkModelObjectives(r, c)
+	checkUsage(r, c)
+	checkPair(r, "tls", c.TLS.CertFile, c.TLS.KeyFile)
+	checkPair(r, "admin.tls", c.Admin.TLS.CertFile, c.Admin.TLS.KeyFile)
 	for i, origin := range c.CORS.Origins {
 		if u, err := url.Parse(origin); origin != "*" && (err != nil || u.Host == "" || u.Path != "" || strings.Contains(origin, "*")) {
 			r.addValue(index("cors.origins", i), origin, `must be "*" or an origin such as "https://app.example"`)
@@ -87,26 +87,26 @@ func notNegative[T quantity](r *report, key string, value T) {
 	}
 }
 
-func (r *report) checkChoice(key, value, kind string, choices ...string) {
+func checkChoice(r *report, key, value, kind string, choices ...string) {
 	if !slices.Contains(choices, value) {
 		r.addValue(key, value, "is not a "+kind+"; "+suggest(value, choices))
 	}
 }
 
-func (r *report) checkPrecision(key string, p Precision) {
+func checkPrecision(r *report, key string, p Precision) {
 	if p != "" {
-		r.checkChoice(key, string(p), "precision", string(BF16), string(FP8))
+		checkChoice(r, key, string(p), "precision", string(BF16), string(FP8))
 	}
 }
 
-func (r *report) checkAddress(key, address string) {
+func checkAddress(r *report, key, address string) {
 	_, port, _ := net.SplitHostPort(address)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		r.addValue(key, address, "must be host:port, such as 127.0.0.1:8080, or :8080 for every interface")
 	}
 }
 
-func (r *report) checkPair(key, certFile, keyFile string) {
+func checkPair(r *report, key, certFile, keyFile string) {
 	if (certFile == "") != (keyFile == "") {
 		r.add(key, "needs both cert_file and key_file; they may be the same file")
 	}
@@ -116,14 +116,14 @@ func printable(s Secret) bool {
 	return !strings.ContainsFunc(string(s), func(c rune) bool { return c <= ' ' || c > '~' })
 }
 
-func (r *report) checkSecret(key string, s Secret) {
+func checkSecret(r *report, key string, s Secret) {
 	if !printable(s) {
 		r.add(key, `must be printable ASCII without spaces; leave out "Bearer", and give each key an entry of its own`)
 	}
 }
 
 // checkName checks that a name is unique, and safe in headers and labels.
-func (r *report) checkName(key, name string, seen map[string]string) {
+func checkName(r *report, key, name string, seen map[string]string) {
 	if strings.ContainsFunc(name, unicode.IsControl) {
 		r.addValue(key, name, "has a control character")
 	}
@@ -133,7 +133,7 @@ func (r *report) checkName(key, name string, seen map[string]string) {
 	seen[name] = key
 }
 
-func (r *report) checkPools(pools []Pool) {
+func checkPools(r *report, pools []Pool) {
 	if len(pools) == 0 {
 		r.add("pools", "no replica is given; pass --backend URL, or list pools with their backends in a configuration file")
 	}
@@ -141,19 +141,19 @@ func (r *report) checkPools(pools []Pool) {
 	names, addresses := map[string]string{}, map[string]string{}
 	for i, pool := range pools {
 		key := index("pools", i)
-		r.checkName(key+".name", pool.Name, names)
+		checkName(r, key+".name", pool.Name, names)
 		if nameless && (pool.Name == string(BF16) || pool.Name == string(FP8)) {
 			r.addValue(key+".name", pool.Name, "is taken by the replicas of the pool that has no name; name that pool")
 		}
-		r.checkPrecision(key+".precision", pool.Precision)
-		r.checkTransfers(key, pool)
-		r.checkSecret(key+".api_key", pool.APIKey)
-		r.checkPair(key+".tls", pool.TLS.CertFile, pool.TLS.KeyFile)
-		r.checkSource(key, pool, pools[:i], addresses)
+		checkPrecision(r, key+".precision", pool.Precision)
+		checkTransfers(r, key, pool)
+		checkSecret(r, key+".api_key", pool.APIKey)
+		checkPair(r, key+".tls", pool.TLS.CertFile, pool.TLS.KeyFile)
+		checkSource(r, key, pool, pools[:i], addresses)
 	}
 }
 
-func (r *report) checkAliases(aliases Aliases) {
+func checkAliases(r *report, aliases Aliases) {
 	visitedFrom := map[string]string{}
 	for _, start := range slices.Sorted(maps.Keys(aliases)) {
 		if start == "" || aliases[start] == "" {
@@ -173,7 +173,7 @@ func (r *report) checkAliases(aliases Aliases) {
 	}
 }
 
-func (r *report) checkSplits(c Config) {
+func checkSplits(r *report, c Config) {
 	for _, name := range slices.Sorted(maps.Keys(c.Splits)) {
 		key, total := member("aliases", name), 0
 		for _, share := range c.Splits[name] {
@@ -189,14 +189,14 @@ func (r *report) checkSplits(c Config) {
 	}
 }
 
-func (r *report) checkTenants(tenants []Tenant) {
+func checkTenants(r *report, tenants []Tenant) {
 	names, keys := map[string]string{}, map[[sha256.Size]byte]string{}
 	for i, tenant := range tenants {
 		key := index("tenants", i)
 		if tenant.Name == "" {
 			r.add(key+".name", "is missing; every tenant needs a name")
 		} else {
-			r.checkName(key+".name", tenant.Name, names)
+			checkName(r, key+".name", tenant.Name, names)
 		}
 		// A list may be empty, since its last key may have been revoked. In a file, it must at least be there.
 		if r.has(key) && !r.has(key+".keys") && !r.has(key+".keys_file") {
@@ -204,7 +204,7 @@ func (r *report) checkTenants(tenants []Tenant) {
 		}
 		for j, secret := range tenant.Keys {
 			at := index(key+".keys", j)
-			r.checkSecret(at, secret)
+			checkSecret(r, at, secret)
 			digest, wellFormed := secret.digest()
 			if first, twice := keys[digest]; secret == "" {
 				r.add(at, "is empty")
@@ -215,11 +215,11 @@ func (r *report) checkTenants(tenants []Tenant) {
 			}
 			keys[digest] = at
 		}
-		r.checkPrecision(key+".precision", tenant.Precision)
-		r.checkChoice(key+".priority", string(cmp.Or(tenant.Priority, Interactive)), "priority", string(Interactive), string(Batch))
+		checkPrecision(r, key+".precision", tenant.Precision)
+		checkChoice(r, key+".priority", string(cmp.Or(tenant.Priority, Interactive)), "priority", string(Interactive), string(Batch))
 		notNegative(r, key+".max_concurrency", tenant.MaxConcurrency)
 		notNegative(r, key+".tokens_per_minute", tenant.TokensPerMinute)
 		notNegative(r, key+".requests_per_minute", tenant.RequestsPerMinute)
-		r.checkObjectives(key+".slo", tenant.SLO)
+		checkObjectives(r, key+".slo", tenant.SLO)
 	}
 }

@@ -56,7 +56,7 @@ func expectRun(t *testing.T, line string, code int, want string) {
 	}
 }
 
-func TestT9_AFlagThatCannotApplyIsAnError(t *testing.T) {
+func TestAFlagThatCannotApplyIsAnError(t *testing.T) {
 	replay := "replay --url " + benchFolder(t) + " "
 	for flags, want := range map[string]string{
 		"--dataset prompts.jsonl --random-input-len 100":       "--random-input-len cannot apply",

@@ -43,8 +43,8 @@ type Admin struct {
 func (a *Admin) Handler(address net.Addr) http.Handler {
 	api := http.NewServeMux()
 	api.HandleFunc("GET /api/status", serveView(a.statusView))
-	api.HandleFunc("GET /api/config", serveView(a.configView))
-	api.HandleFunc("POST /api/reload", a.reload)
+	api.HandleFunc("GET /api/config", serveView(func() section { return configView(a.Config()) }))
+	api.HandleFunc("POST /api/reload", a.Reloads.serve)
 	api.HandleFunc("GET /api/routing", serveView(a.routingView))
 	api.HandleFunc("GET /api/history", serveView(a.historyView))
 	api.HandleFunc("GET /api/replicas", serveView(a.replicaViews))

@@ -17,8 +17,7 @@ type section = map[string]any
 
 // configView is the configuration in force, with its defaults and overrides, under the keys that a file would have.
 // A secret shows as a mask, and a tenant's key also by its id.
-func (a *Admin) configView() section {
-	cfg := a.Config()
+func configView(cfg *config.Config) section {
 	view, aliases := sectionOf(*cfg), section{}
 	for name, target := range cfg.Aliases {
 		aliases[name] = target

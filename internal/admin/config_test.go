@@ -23,9 +23,9 @@ pools: [{name: a, backends: ['https://a'], tls: {ca_file: ca}, kv_events: off, m
 aliases: {x: m, y: {z: 9, m: 1}}
 tenants: [{name: t, keys: [], slo: {ttft: 0}}]
 routing: {slo: {models: {m: {tpot: 1ms}}}` + more + "}"))
-		shown, _ := json.Marshal((&Admin{Config: func() *config.Config { return &want }}).configView())
+		shown, _ := json.Marshal(configView(&want))
 		got := parse(shown)
-		if again, _ := json.Marshal((&Admin{Config: func() *config.Config { return &got }}).configView()); string(again) != string(shown) ||
+		if again, _ := json.Marshal(configView(&got)); string(again) != string(shown) ||
 			got.Routing != want.Routing || !reflect.DeepEqual(got.Splits, want.Splits) {
 			t.Errorf("%s\nis read as\n%s", shown, again)
 		}

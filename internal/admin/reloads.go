@@ -29,10 +29,10 @@ func (r *Reloads) lastError() string {
 	return ""
 }
 
-func (a *Admin) reload(w http.ResponseWriter, _ *http.Request) {
-	if a.Reloads.Run == nil {
+func (r *Reloads) serve(w http.ResponseWriter, _ *http.Request) {
+	if r.Run == nil {
 		writeRefusal(w, notFound("The program that runs this gateway gives it no way to read its configuration again."))
-	} else if err := a.Reloads.Run(); err != nil {
+	} else if err := r.Run(); err != nil {
 		writeRefusal(w, &dialect.Refusal{Status: http.StatusUnprocessableEntity, Code: "reload_refused", Message: err.Error()})
 	} else {
 		writeJSON(w, map[string]bool{"reloaded": true})

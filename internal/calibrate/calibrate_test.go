@@ -30,7 +30,7 @@ func calibrate(t *testing.T, model sim.Model, perChunk int, o Options) (result *
 	return result
 }
 
-func TestT10_SlowerFP8HasNoBreakEven(t *testing.T) {
+func TestSlowerFP8HasNoBreakEven(t *testing.T) {
 	model := sim.Llama()
 	model.FP8 = model.BF16.Slower(1.1)
 	r := calibrate(t, model, 1, Options{OutputTokens: 16, Concurrency: 2, Repeats: 2, MaxContext: 4000})
@@ -82,7 +82,7 @@ func TestNoiseRarelyInventsOrHidesABreakEven(t *testing.T) {
 	}
 }
 
-func TestT10_ACurvedLossIsStillALoss(t *testing.T) {
+func TestACurvedLossIsStillALoss(t *testing.T) {
 	r := &Result{}
 	for input, loss := range []float64{5, 2.5, 1.2, 0.6, 0.35, 0.3} {
 		bf16, fp8 := Figures{TTFT: 1, ITL: 6}, Figures{TTFT: 1, ITL: 6 + loss}

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/clock"
@@ -97,4 +98,16 @@ func (d *Dispatcher) Demand() map[string]float64 {
 		}
 	}
 	return demand
+}
+
+// awaitsReturn reports whether a need that no replica can take should wait: one that suits it was healthy
+// within timeouts.outage, and no operator has drained it.
+func (d *Dispatcher) awaitsReturn(n *Need, waited time.Duration) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.clock.Now()
+	return waited < n.Timeouts.FirstToken && slices.ContainsFunc(d.replicas.all, func(p *Replica) bool {
+		lately := p.healthyTill > 0 && now-p.healthyTill < n.Timeouts.Outage
+		return lately && !p.draining && n.suits(p, n.Model, n.LongerThan+1)
+	})
 }

@@ -22,7 +22,6 @@ import (
 	"github.com/kvrouter/kvrouter/config"
 	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/cluster"
-	"github.com/kvrouter/kvrouter/internal/fleet"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
 	"github.com/kvrouter/kvrouter/routing"
 	"github.com/kvrouter/kvrouter/telemetry/timing"
@@ -145,7 +144,7 @@ func (d *Dispatcher) submit(l *Lease) (err error) {
 		q.Avoid = append(q.Avoid, p.engines...)
 	}
 	l.submitted = now
-	l.ticket, err = d.place(now, l, q)
+	l.ticket, err = d.placer().place(now, l, q)
 	if err == nil && !d.assign(now, l) {
 		l.decided = make(chan struct{})
 		d.waiting[l.ticket] = l
@@ -153,25 +152,7 @@ func (d *Dispatcher) submit(l *Lease) (err error) {
 	return err
 }
 
-// submitUnlisted offers a request for a model that no replica lists to the replicas that show their models only to a client's own key.
-func (d *Dispatcher) submitUnlisted(now time.Duration, q routing.Request) (*routing.Ticket, error) {
-	locked, listed := false, false
-	q.Model = ""
-	for _, p := range d.replicas.byID {
-		if p.report.Listing == fleet.Locked {
-			locked = true
-		} else {
-			listed, q.Avoid = listed || p.report.Listing == fleet.Listed, append(q.Avoid, p.engines...)
-		}
-	}
-	switch {
-	case locked:
-		return d.router.Submit(now, q)
-	case listed:
-		return nil, routing.ErrUnknownModel
-	}
-	return nil, errNotReached
-}
+func (d *Dispatcher) placer() placer { return placer{d.router, &d.replicas} }
 
 // assign gives l its replica, if routing has placed its ticket.
 func (d *Dispatcher) assign(now time.Duration, l *Lease) bool {

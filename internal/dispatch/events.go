@@ -37,8 +37,15 @@ type CacheState struct {
 	Problem           error // why a publisher is not followed
 }
 
-// followEvents brings p's subscription in line with its settings and its process, and tells routing of the indexes.
-func (d *Dispatcher) followEvents(now time.Duration, p *Replica, restarted bool) {
+// eventFollower passes one replica's KV events on to routing.
+type eventFollower struct {
+	dispatcher *Dispatcher
+	replica    *Replica
+}
+
+// follow brings p's subscription in line with its settings and its process, and tells routing of the indexes.
+func (f eventFollower) follow(now time.Duration, restarted bool) {
+	d, p := f.dispatcher, f.replica
 	if !p.listed {
 		return
 	}
@@ -53,7 +60,7 @@ func (d *Dispatcher) followEvents(now time.Duration, p *Replica, restarted bool)
 			setting: p.pool.KVEvents, ranks: len(p.engines), link: link, stop: stop,
 			indexes: map[int]*kvevents.Index{}, problems: map[int]error{},
 		}
-		go d.subscribe(ctx, p, p.events)
+		go f.subscribe(ctx, p.events)
 	}
 	for rank, id := range p.engines {
 		var source routing.CacheEvents
@@ -72,7 +79,8 @@ func (s *subscription) indexOf(rank int) *kvevents.Index {
 }
 
 // subscribe finds p's publishers and starts to follow them. For a replica that has none, nothing keeps running.
-func (d *Dispatcher) subscribe(ctx context.Context, p *Replica, s *subscription) {
+func (f eventFollower) subscribe(ctx context.Context, s *subscription) {
+	d, p := f.dispatcher, f.replica
 	host, _, _ := net.SplitHostPort(p.address)
 	logger := d.replicas.logger.With("replica", p.ID, "url", p.url)
 	for {
@@ -87,7 +95,7 @@ func (d *Dispatcher) subscribe(ctx context.Context, p *Replica, s *subscription)
 				d.update(func(now time.Duration) {
 					if ctx.Err() == nil {
 						s.note(logger, rank, index, why)
-						d.followEvents(now, p, false)
+						f.follow(now, false)
 					}
 				})
 			}}

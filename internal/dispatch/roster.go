@@ -164,7 +164,7 @@ func (r *Roster) watch(ctx context.Context, p *Replica, pool config.Pool, secure
 		if ctx.Err() == nil {
 			r.dispatcher.update(func(now time.Duration) {
 				r.dispatcher.replicas.observe(now, p, report)
-				r.dispatcher.followEvents(now, p, report.Restarted)
+				eventFollower{r.dispatcher, p}.follow(now, report.Restarted)
 				r.dispatcher.followConnector(now, p, report.Restarted)
 			})
 		}

@@ -84,3 +84,6 @@ func (d *Dispatcher) Models() (models []fleet.Model, locked string) {
 	}
 	return d.Catalog().withAbsent(models), locked
 }
+
+// Catalog returns what is known of the pools now.
+func (d *Dispatcher) Catalog() *Catalog { return d.replicas.catalog.Load() }

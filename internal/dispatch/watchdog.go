@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/health"
+	"github.com/kvrouter/kvrouter/telemetry/timing"
 )
 
 const (
@@ -89,5 +90,22 @@ func noteStalls(now time.Duration, p *Replica) {
 		if idle, allowed := l.engineIdle(now); idle > allowed && !p.report.Paused {
 			p.tracker.Stalled(now, idle)
 		}
+	}
+}
+
+// moveToOtherModel gives a lease that has waited too long for its own model to another of its split, if that has room now.
+func (d *Dispatcher) moveToOtherModel(now time.Duration, l *Lease) {
+	if len(l.need.OtherModels) == 0 || l.ticket == nil || now-l.submitted < l.need.patience() {
+		return
+	}
+	waiting := l.ticket
+	q := waiting.Request()
+	q.NoWait, q.Retry = true, false
+	if t := d.placer().placeOnOtherModel(now, l, q); t != nil {
+		d.router.Finish(now, waiting, timing.Record{Outcome: timing.Cancelled})
+		delete(d.waiting, waiting)
+		l.ticket = t
+		d.assign(now, l)
+		close(l.decided)
 	}
 }

@@ -38,7 +38,7 @@ func TestKnownTimingIsMeasuredExactly(t *testing.T) {
 	}
 }
 
-func TestT5_BrokenStreamsFailAndStayOutOfTheLatencies(t *testing.T) {
+func TestBrokenStreamsFailAndStayOutOfTheLatencies(t *testing.T) {
 	for name, end := range map[string]func(*call){
 		"error event": func(c *call) { c.event(`{"error": {"message": "engine died"}}`); c.event("[DONE]") },
 		"abort":       func(c *call) { c.event(`{"choices":[{"finish_reason":"abort"}]}`); c.event("[DONE]") },
@@ -75,7 +75,7 @@ func TestT5_BrokenStreamsFailAndStayOutOfTheLatencies(t *testing.T) {
 	}
 }
 
-func TestT6_EachRunAndEachRepeatIsCold(t *testing.T) {
+func TestEachRunAndEachRepeatIsCold(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := simulated(t, replica.Options{})
 		cold := prepare(t, server, prompts(t, 2), Options{Rows: 4, Warmups: 2, OutputTokens: 2})
@@ -93,7 +93,7 @@ func TestT6_EachRunAndEachRepeatIsCold(t *testing.T) {
 }
 
 // Virtual time cannot starve a goroutine, so the stall is one that the run cannot tell from starvation: its data comes late.
-func TestT7_LagIsFlaggedAndCountsAsLatency(t *testing.T) {
+func TestLagIsFlaggedAndCountsAsLatency(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, _ := scripted(t, (*call).answer)
 		source := prompts(t, 2*lookahead)
@@ -115,7 +115,7 @@ func TestT7_LagIsFlaggedAndCountsAsLatency(t *testing.T) {
 	})
 }
 
-func TestT8_ShortOutputIsFlagged(t *testing.T) {
+func TestShortOutputIsFlagged(t *testing.T) {
 	for tokens, codes := range map[int][]string{300: {"short_output"}, 1024: nil} {
 		synctest.Test(t, func(t *testing.T) {
 			server, _ := scripted(t, func(c *call) { c.text("a"); c.finish(tokens) })
@@ -126,7 +126,7 @@ func TestT8_ShortOutputIsFlagged(t *testing.T) {
 	}
 }
 
-func TestT9_TheFileIsWhatRuns(t *testing.T) {
+func TestTheFileIsWhatRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, calls := scripted(t, (*call).answer)
 		source := file(t, `{"prompt": "a", "output_tokens": 7}

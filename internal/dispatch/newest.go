@@ -10,18 +10,6 @@ import (
 // A replica is new for newFor after it has become healthy. Replicas that came up within sameStart of each other are equally new.
 const newFor, sameStart = time.Minute, 100 * time.Millisecond
 
-// awaitsReturn reports whether a need that no replica can take should wait: one that suits it was healthy
-// within timeouts.outage, and no operator has drained it.
-func (d *Dispatcher) awaitsReturn(n *Need, waited time.Duration) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.clock.Now()
-	return waited < n.Timeouts.FirstToken && slices.ContainsFunc(d.replicas.all, func(p *Replica) bool {
-		lately := p.healthyTill > 0 && now-p.healthyTill < n.Timeouts.Outage
-		return lately && !p.draining && n.suits(p, n.Model, n.LongerThan+1)
-	})
-}
-
 // avoidedBy returns the replicas that a need takes only if no other is eligible.
 func (s *replicaSet) avoidedBy(now time.Duration, n *Need) []*Replica {
 	if !n.Suspect {
