@@ -10,22 +10,26 @@ from pathlib import Path
 
 import conformance
 import crowd
+import events
 import kills
+import kv_replicas
 import mt_bench
 import pace
 import pools
 import quality
 import scripts
+import split
 import turns
 from servers import Lab
 
-CHECKS = ["pace", "mt-bench", "quality", "turns", "kills", "pools", "conformance"]
+CHECKS = ["pace", "mt-bench", "quality", "turns", "events", "split", "kills", "pools", "conformance"]
+NAMED_ONLY = ["crowd"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="e2e/run.sh", description=__doc__)
     parser.add_argument("--full", action="store_true", help="80 questions, longer answers and 10 kills, not 8 and 1")
-    parser.add_argument("--only", action="append", choices=[*CHECKS, "crowd"], help="run this check; repeatable")
+    parser.add_argument("--only", action="append", choices=CHECKS + NAMED_ONLY, help="run this check; repeatable")
     args = parser.parse_args()
     chosen = args.only or CHECKS
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped
@@ -41,13 +45,24 @@ def main() -> None:
         if set(chosen) <= {"pace", "crowd"}:
             return
         flags = [f"--max-model-len={pools.SMALL}", *scripts.flags(folder)]
-        twins = [lab.vllm(slot, *flags) for slot in range(2 if {"mt-bench", "quality", "kills"} & set(chosen) else 1)]
-        if "mt-bench" in chosen:
-            mt_bench.check(lab, twins, questions=80 if args.full else 8, output_tokens=256 if args.full else 128)
+        if "mt-bench" in chosen and args.full:  # Its conversations need larger caches than the other checks have.
+            roomy = [lab.vllm(slot, *flags) for slot in range(2)]
+            mt_bench.check(lab, roomy, questions=80, output_tokens=256)
+            for replica in roomy:
+                replica.kill()
+        count = 2 if {"mt-bench", "quality", "events", "split", "kills"} & set(chosen) else 1
+        connected = {"events", "split"} & set(chosen)
+        twins = [kv_replicas.start(lab, i, *flags) if connected else lab.vllm(i, *flags) for i in range(count)]
+        if "mt-bench" in chosen and not args.full:
+            mt_bench.check(lab, twins, questions=8, output_tokens=128)
         if "quality" in chosen:
             quality.check_twins(lab, twins[0], twins[1], args.full)
         if "turns" in chosen:
             turns.check(lab, twins, args.full)
+        if "events" in chosen:
+            events.check(lab, twins, args.full)
+        if "split" in chosen:
+            split.check(lab, twins, args.full)
         if "kills" in chosen:
             kills.check(lab, twins, kills=10 if args.full else 1)
         survivor = next(twin for twin in twins if twin.process.returncode is None)

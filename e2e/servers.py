@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from typing import Any, Protocol
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"  # The checks' thresholds hold for these weights.
 SERVED_NAME = "smol"
+UNSPLIT = "routing: {split: never}"  # Most checks compare what one replica has done.
 HAS_AVX512 = "avx512" in Path("/proc/cpuinfo").read_text()
 DTYPE = "bfloat16" if HAS_AVX512 else "float32"  # without it, BF16 prefills several times slower
 
@@ -65,16 +67,26 @@ class Server:
 
     def start(self) -> None:
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self.env, start_new_session=True)
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self.env, process_group=0)
 
     def wait(self, path: str = "/health") -> None:
         deadline = time.monotonic() + 600
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
                 get(self.url + path)
+                self.pin()
                 return
             time.sleep(0.2)
         require(False, f"{self.command[0]} did not start:\n{self.log.read_text()[-4000:]}")
+
+    def pin(self) -> None:
+        """Gives each thread back to the replica's own core, since NIXL moves every replica's worker to the last one."""
+        if not self.env or "VLLM_NIXL_SIDE_CHANNEL_PORT" not in self.env:
+            return
+        for thread in Path("/proc").glob("[0-9]*/task/*"):
+            with contextlib.suppress(OSError):
+                if os.getpgid(int(thread.name)) == self.process.pid:
+                    os.sched_setaffinity(int(thread.name), {int(self.env["VLLM_CPU_OMP_THREADS_BIND"])})
 
     def kill(self) -> None:
         """Sends SIGKILL to every process of the group."""
@@ -91,6 +103,14 @@ class Gateway:
 
     def replicas(self) -> list[dict[str, Any]]:
         return list(json.loads(get(self.admin + "/api/replicas")))
+
+    def record(self, request: str) -> dict[str, Any]:
+        """Returns what the gateway knows of a request. That comes a moment after its answer."""
+        for _ in range(50):
+            with contextlib.suppress(urllib.error.HTTPError):
+                return dict(json.loads(get(f"{self.admin}/api/requests/{request}")))
+            time.sleep(0.02)
+        raise SystemExit(f"FAILED: the gateway has no record of {request}")
 
     def wait(self) -> None:
         """Waits until every replica is healthy."""
@@ -113,10 +133,13 @@ class Lab:
         self.cleanup.callback(server.kill)
         return server
 
-    def vllm(self, slot: int, *flags: str, model: str = MODEL, name: str = SERVED_NAME) -> Server:
+    def vllm(
+        self, slot: int, *flags: str, model: str = MODEL, name: str = SERVED_NAME, more: Mapping[str, str] | None = None
+    ) -> Server:
         """Starts a replica on one core, without waiting for it."""
         address, cores = free_address(), sorted(os.sched_getaffinity(0))
         env = os.environ | {
+            **(more or {}),
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_ENABLE_RESPONSES_API_STORE": "1",
             "VLLM_HOST_IP": "127.0.0.1",
@@ -130,16 +153,17 @@ class Lab:
         command += ["--dtype", DTYPE, "--enforce-eager", "--enable-prompt-tokens-details", *flags]
         if model == MODEL:
             command += ["--revision", REVISION, "--worker-extension-cls", "cache_rounding.CacheRounding"]
-            env |= {"PYTHONPATH": str(Path(__file__).parent), "VLLM_SERVER_DEV_MODE": "1"}
+            paths = [str(Path(__file__).parent), env.get("PYTHONPATH")]
+            env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "VLLM_SERVER_DEV_MODE": "1"}
         return self.start(command, address, env)
 
     @contextlib.contextmanager
-    def gateway(self, replicas: Sequence[Backend], settings: str = "") -> Iterator[Gateway]:
-        """Runs router serve with its default settings, or with those of a YAML text."""
+    def gateway(self, replicas: Sequence[Backend], settings: str = UNSPLIT, listed: bool = False) -> Iterator[Gateway]:
+        """Runs router serve with the settings of a YAML text. Its replicas are flags, unless that text lists them."""
         client, admin = free_address(), free_address()
         for replica in replicas:
             replica.wait()
-        flags = [f"--backend={replica.url}" for replica in replicas]
+        flags = [] if listed else [f"--backend={replica.url}" for replica in replicas]
         if settings:
             (self.folder / "router.yaml").write_text(settings)
             flags.append(f"--config={self.folder / 'router.yaml'}")
