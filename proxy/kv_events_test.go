@@ -176,3 +176,37 @@ func TestAnUnreachablePublisherIsNamedAndFailsNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestEventsShowWhatTheHostCacheStillHas(t *testing.T) {
+	options := simulated(8000, replica.Options{KVEvents: true})
+	options.Model = options.Model.WithHostCache(4)
+	runSimulated(t, fmt.Sprintf(`pools: [{backends: ["http://%s"]}]`, simAddress(0)), []replica.Options{options}, func(g *rig, _ replica.Fleet) {
+		var d dialogue
+		d.turn(g, 1000)
+		g.fillCache()
+		restored := d.turn(g, 40)
+		same(g, "a hit on the host was foreseen", restored.PredictedCached > 1000 && *restored.CachedTokens > 1000, true)
+		for range 3 {
+			g.fillCache()
+		}
+		gone := d.turn(g, 40)
+		same(g, "the tokens expected and found once the host has evicted it", [2]int{gone.PredictedCached, *gone.CachedTokens}, [2]int{})
+	})
+}
+
+func TestGatewaysRecogniseEachOthersTags(t *testing.T) {
+	runCluster(t, fmt.Sprintf(`pools: [{backends: ["http://%s"]}]`, simAddress(0)), nil, func(c *crew, other *mate) {
+		r, err := replica.Start(simAddress(0), simulated(8000, replica.Options{KVEvents: true, Listen: c.network.Ports()}))
+		if err != nil {
+			c.Fatal(err)
+		}
+		defer r.Close()
+		c.pass(15 * time.Second)
+		d := dialogue{{"user", c.rig.text(2000)}}
+		d = append(d, message{"assistant", c.must(other.via(streamed(vllm.ChatPath, 20).with("messages", d))).text})
+		c.bypass(3300) // This evicts a part of it, which only the other gateway's tag can show.
+		next := d.turn(c.rig, 40)
+		between(c.rig, "the tokens left", *next.CachedTokens, 500, 3000)
+		same(c.rig, "the hit was foreseen", foreseen(next), true)
+	})
+}

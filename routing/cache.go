@@ -28,7 +28,7 @@ func (o *offer) findCached(t *Ticket) {
 		return
 	}
 	o.match = p.cache.gpu.match(t)
-	if p.events.ever {
+	if p.events.epoch > 0 {
 		o.match, o.counted = p.events.confirm(o.match, t, false)
 	}
 	if p.cache.host == nil {

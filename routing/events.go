@@ -41,9 +41,9 @@ func (r *Router) FollowCache(_ time.Duration, id string, events CacheEvents) {
 	if p == nil || p.events.source == events {
 		return
 	}
-	p.events = followed{source: events, ever: true}
+	p.events = followed{source: events, epoch: p.events.epoch + 1}
 	if events != nil {
-		p.events.older = &witness{Chain: events.Used(0), source: events}
+		p.events.older = &witness{Chain: events.Used(0), epoch: p.events.epoch}
 	}
 	p.trimIndex()
 }
@@ -51,7 +51,7 @@ func (r *Router) FollowCache(_ time.Duration, id string, events CacheEvents) {
 // followed is a replica's source of KV events.
 type followed struct {
 	source CacheEvents // nil while there is none
-	ever   bool        // There has been one.
+	epoch  int32       // counts the changes of source
 	older  *witness    // stands for the prompts that ended before the source began
 	err    average     // of the cached tokens that placements expected, with events or without
 }
@@ -59,9 +59,9 @@ type followed struct {
 // witness is the last prompt that used a run, with the engine's own count of its tokens.
 type witness struct {
 	Chain
-	source        CacheEvents
+	epoch         int32 // of its source
 	bytes         int32
-	prompt, total float64 // total includes the answer
+	prompt, total float32 // total includes the answer
 }
 
 // noteEnd ties a computed prompt to the engine's blocks, or without events unties it. The prompt must still be pinned.
@@ -70,17 +70,17 @@ func (f *followed) noteEnd(t *Ticket, record *timing.Record) {
 	if counted && record.CachedKnown && t.prefill == nil {
 		f.err.add(min(math.Abs(float64(t.placement.CachedTokens-record.CachedTokens))/float64(record.PromptTokens), 1), 1, shareMemory)
 	}
-	if computed := record.Outcome == timing.OK || t.made > 0; !f.ever || !computed {
+	if computed := record.Outcome == timing.OK || t.made > 0; f.epoch == 0 || !computed {
 		return
 	}
 	var w *witness
 	if blocks := t.request.Blocks; f.source != nil && len(blocks) > 0 {
 		last := blocks[len(blocks)-1]
-		w = &witness{Chain: f.source.Used(last.Hash), source: f.source, bytes: last.End, prompt: t.prompt}
+		w = &witness{Chain: f.source.Used(last.Hash), epoch: f.epoch, bytes: last.End, prompt: float32(t.prompt)}
 		if counted {
-			w.prompt = float64(record.PromptTokens)
+			w.prompt = float32(record.PromptTokens)
 		}
-		w.total = w.prompt + max(t.made, float64(record.OutputTokens))/t.sequences
+		w.total = w.prompt + float32(max(t.made, float64(record.OutputTokens))/t.sequences)
 	}
 	for _, held := range [...]pin{t.onGPU, t.onHost} {
 		for n := held.last; n != nil; n = n.parent {
@@ -99,7 +99,7 @@ func (f *followed) confirm(m match, t *Ticket, withHost bool) (match, Signal) {
 		return m, Signal{}
 	}
 	held := w.Held(int(w.total))
-	if w.source != f.source && f.older != nil { // Its own events have ended, and say only what it had at most.
+	if w.epoch != f.epoch && f.older != nil { // Its own events have ended, and say only what it had at most.
 		since := f.older.Held(0)
 		held.GPU, held.Host = min(held.GPU, since.GPU), min(held.Host, since.Host)
 	}
@@ -129,7 +129,7 @@ func (w *witness) shared(m match, t *Ticket) float64 {
 		return m.tokens
 	}
 	end := t.request.Blocks[m.blocks-1]
-	tokens := w.prompt * float64(end.End) / float64(w.bytes)
+	tokens := float64(w.prompt) * float64(end.End) / float64(w.bytes)
 	if n := m.last; m.blocks < len(t.request.Blocks) && n.hashes[len(n.hashes)-1] == end.Hash {
 		tokens += n.answer
 	}

@@ -1,5 +1,5 @@
 // Fleet measures what a large fleet costs router: its CPU while idle, and its memory once its index of every prefix cache is full.
-// It exits with 1 if router takes 15% of a core or 512 MB.
+// It exits with 1 if router takes 15% of a core or 512 MB, or with -events 768 MB.
 //
 //	go run ./bench/fleet
 package main
@@ -7,6 +7,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strconv"
@@ -16,8 +17,8 @@ import (
 )
 
 const (
-	mostIdleCPU = 0.15
-	mostMemory  = 512e6
+	mostIdleCPU                = 0.15
+	mostMemory, mostWithEvents = 512e6, 768e6
 )
 
 func main() {
@@ -26,8 +27,13 @@ func main() {
 	long := rig.Positive("long", 32_000, "tokens of a long prompt")
 	// An index has at most 4,096 entries. This length reaches that limit and the cache's size together, which takes the most memory.
 	short := rig.Positive("short", 220, "tokens of a short prompt; the indexes do not fill with fewer than the default")
+	events := flag.Bool("events", false, "the replicas publish KV events")
 	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
-		urls, stop, err := startReplicas(*replicas)
+		limit := int(mostMemory)
+		if *events {
+			limit = mostWithEvents
+		}
+		urls, stop, err := startReplicas(*replicas, *events)
 		if err != nil {
 			return err
 		}
@@ -46,7 +52,7 @@ func main() {
 				strconv.Itoa(f.peak / 1e6), fmt.Sprintf("%.1f%%", 100*idle),
 			})
 			rig.Note("%v", table[len(table)-1])
-			if idle >= mostIdleCPU || f.peak >= mostMemory {
+			if idle >= mostIdleCPU || f.peak >= limit {
 				missed = errors.Join(missed, fmt.Errorf("with prompts of %d tokens, router took %d MB, and %.1f%% of a core while idle", promptTokens, f.peak/1e6, 100*idle))
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
+	"github.com/kvrouter/kvrouter/internal/kvevents"
 )
 
 const (
@@ -20,23 +21,34 @@ const (
 )
 
 // startReplicas serves n mock replicas, which answer at once. stop closes their ports.
-func startReplicas(n int) (urls []string, stop func(), err error) {
-	page := metricsPage()
+func startReplicas(n int, events bool) (urls []string, stop func(), err error) {
+	page, publishers := metricsPage(), map[string]*publisher{} // by the replica's address
 	server := &fasthttp.Server{Handler: func(c *fasthttp.RequestCtx) {
+		p := publishers[string(c.Host())]
 		switch string(c.Path()) {
+		case "/kv_event_sources":
+			if p != nil {
+				c.SetBodyString(p.sources())
+			}
 		case "/metrics":
 			c.Response.SetBodyRaw(page)
 		case "/v1/models":
 			c.SetBodyString(`{"object":"list","data":[{"id":"m","object":"model","max_model_len":131072}]}`)
 		case rig.Completions:
+			tokens := (len(c.PostBody()) - len(bodyHead) - len(bodyTail)) / bytesPerToken
+			if p != nil {
+				p.store(tokens, c.Request.Header.Peek(kvevents.TagHeader))
+			}
 			c.SetContentType("application/json")
-			fmt.Fprintf(c, `{"id":"cmpl-1","choices":[{"index":0,"text":"a","finish_reason":"length"}],"usage":{"prompt_tokens":%d,"completion_tokens":1}}`,
-				(len(c.PostBody())-len(bodyHead)-len(bodyTail))/bytesPerToken)
+			fmt.Fprintf(c, `{"id":"cmpl-1","choices":[{"index":0,"text":"a","finish_reason":"length"}],"usage":{"prompt_tokens":%d,"completion_tokens":1}}`, tokens)
 		}
 	}}
 	stop = func() { _ = server.Shutdown() }
 	for range n {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err == nil && events {
+			publishers[listener.Addr().String()], err = startPublisher()
+		}
 		if err != nil {
 			stop()
 			return nil, nil, err

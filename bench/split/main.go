@@ -4,12 +4,13 @@ package main
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"log"
 	"runtime/debug"
 	"strings"
 	"time"
+
+	flag "github.com/spf13/pflag"
 
 	"github.com/kvrouter/kvrouter/internal/plan"
 	"github.com/kvrouter/kvrouter/internal/sim"
@@ -24,16 +25,17 @@ func main() {
 	flag.DurationVar(&s.Routing.TPOT, "tpot", 20*time.Millisecond, "objective for the time per output token")
 	flag.Float64Var(&s.Link, "transfer-speed", sim.DefaultLink, "gigabytes a second between replicas")
 	flag.Uint64Var(&s.Routing.Seed, "seed", 0, "seed of the generated workloads")
+	prefillers := flag.IntSlice("prefillers", []int{0, 1, 2, 3, 4, 5}, "numbers of replicas that only prefill")
 	flag.Parse()
 	debug.SetGCPercent(400)
 	for name := range strings.SplitSeq(*workloads, ",") {
-		if err := compare(context.Background(), s, name); err != nil {
+		if err := compare(context.Background(), s, name, *prefillers); err != nil {
 			log.Fatal(err)
 		}
 	}
 }
 
-func compare(ctx context.Context, s plan.Scenario, workload string) (err error) {
+func compare(ctx context.Context, s plan.Scenario, workload string, prefillers []int) (err error) {
 	replicas := s.BF16 + s.FP8
 	if s.Rows, _, err = (plan.Source{Name: workload, Seed: s.Routing.Seed}).Load(ctx, replicas); err != nil {
 		return err
@@ -46,12 +48,13 @@ func compare(ctx context.Context, s plan.Scenario, workload string) (err error) 
 	best := map[routing.Splitting]float64{}
 	for _, s.Routing.Split = range []routing.Splitting{routing.SplitAlways, ""} {
 		s.Splits = true
-		for s.Prefillers = 0; s.Prefillers < replicas; s.Prefillers += max(replicas/8, 1) {
-			// With prefillers, a layout is searched only if it beats the best so far, or comes near to never splitting.
-			guess := max(best[s.Routing.Split], 0.8*never.Rate)
+		for _, s.Prefillers = range prefillers {
+			// A layout is searched only if it beats the best so far, and comes near to never splitting.
+			// Replicas of both roles that decide for each request are always searched.
+			guess := max(best[s.Routing.Split], 0.95*never.Rate)
 			if better, err := s.Sustains(ctx, guess); err != nil {
 				return err
-			} else if !better && s.Prefillers > 0 {
+			} else if !better && (s.Prefillers > 0 || s.Routing.Split != "") {
 				continue
 			}
 			r, _, err := s.CapacityNear(ctx, guess)

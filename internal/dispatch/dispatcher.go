@@ -17,6 +17,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
@@ -46,6 +47,8 @@ type Options struct {
 type Dispatcher struct {
 	clock   clock.Clock
 	cluster *cluster.Member
+
+	hasConnectors atomic.Bool
 
 	mu       sync.Mutex
 	router   *routing.Router

@@ -56,9 +56,13 @@ func (d *Dispatcher) followConnector(now time.Duration, p *Replica, restarted bo
 	}
 	if pairing != c.pairing && p.listed {
 		c.pairing = pairing
+		d.hasConnectors.Store(true)
 		d.replicas.engines.add(now, p)
 	}
 }
+
+// HasConnectors reports whether any replica has been able to exchange KV. Until then no request need be examined for a split.
+func (d *Dispatcher) HasConnectors() bool { return d.hasConnectors.Load() }
 
 func (d *Dispatcher) askVersion(p *Replica) {
 	version, err := fleet.Pages(p.link.Load().watcher.Get).Version()
@@ -166,7 +170,7 @@ func (p *Prefill) Fetcher() string {
 	defer d.mu.Unlock()
 	pairing := prefiller.report.Pairing(prefiller.pool, prefiller.connector.version)
 	for _, other := range d.replicas.all {
-		if other != prefiller && other.state == routing.Healthy && other.pool.Role != routing.Prefill &&
+		if other != prefiller && other.state == routing.Healthy && other.pool.Role != routing.Prefill && other.pool.Mirror == nil &&
 			other.report.Pairing(other.pool, other.connector.version) == pairing {
 			return other.ID
 		}

@@ -18,7 +18,8 @@ const (
 	// replayTimeout bounds the filling of one gap, during which the index is out of date.
 	replayTimeout = 3 * time.Second
 	// gatherFor lets batches collect between reads, since waking up costs more than a small batch does.
-	gatherFor = 20 * time.Millisecond
+	// All followers read at its multiples, so that they share one wake-up.
+	gatherFor = 50 * time.Millisecond
 )
 
 var (
@@ -118,7 +119,7 @@ func (f *Follower) follow(ctx context.Context, conn *zmtp.Conn) error {
 			return err
 		}
 		if f.next = sequence + 1; !conn.Buffered() {
-			time.Sleep(gatherFor)
+			time.Sleep(time.Until(time.Now().Truncate(gatherFor).Add(gatherFor)))
 		}
 	}
 }

@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// maxBlocks bounds an index's memory, to about 80 MB.
+	// maxBlocks bounds an index's memory, to about 40 MB with long prompts.
 	maxBlocks = 1 << 21
 	// These two bound the time of an event and of a look-up.
-	maxSegmentBlocks, maxLevels = 4096, 512
+	maxSegmentBlocks, maxLevels = 1024, 512
 	// recentTags must cover the requests that an engine runs at once, and those whose end has not been reported yet.
 	recentTags = 1024
 )
@@ -28,9 +28,10 @@ var errFull = fmt.Errorf("the engine has announced more than %d blocks", maxBloc
 // Index is one engine's blocks, from an unbroken series of its events. It is safe for concurrent use.
 type Index struct {
 	mu       sync.Mutex
-	blocks   map[uint64]place // by the engine's hash; nil after Close
-	segments []*segment       // those that have a block
-	unused   []int32          // in segments
+	closed   bool
+	blocks   table
+	segments []*segment // those that have a block
+	unused   []int32    // in segments
 	chains   *simplelru.LRU[uint64, *chain]
 
 	group     uint64 // the one group of layers that is followed
@@ -50,12 +51,10 @@ type Contents struct {
 	Untagged  bool // The engine has stored blocks, and never repeated a tag.
 }
 
-type place struct{ segment, block int32 }
-
 // NewIndex returns an index that knows of no block.
 func NewIndex() *Index {
 	chains, _ := simplelru.NewLRU[uint64, *chain](recentTags, nil) // It fails only for a size below 1.
-	return &Index{blocks: map[uint64]place{}, chains: chains}
+	return &Index{chains: chains}
 }
 
 // Apply takes a batch's payload. After an error the index has missed events, and must be closed.
@@ -96,12 +95,12 @@ func tierOf(medium []byte) copies {
 
 // store adds blocks on the GPU. An engine may hold one block twice, and then removes it twice.
 func (x *Index) store(e *event) error {
-	if len(x.blocks)+e.count >= maxBlocks {
+	if x.blocks.count+e.count >= maxBlocks {
 		return errFull
 	}
 	x.clock++
 	x.group, x.blockSize = e.group, max(x.blockSize, e.blockSize)
-	last, hasParent := x.blocks[e.parent]
+	last, hasParent := x.blocks.get(e.parent)
 	if hasParent = hasParent && e.hasParent; e.hasParent && !hasParent {
 		// The parent is older than the index. It is there, since the request has just used it.
 		last, hasParent = x.add(e.parent, x.newSegment(&segment{blockSize: e.blockSize})), true
@@ -109,7 +108,7 @@ func (x *Index) store(e *event) error {
 	}
 	for range e.count {
 		hash := e.hashes.hash()
-		at, known := x.blocks[hash]
+		at, known := x.blocks.get(hash)
 		if !known && hasParent {
 			at = x.add(hash, x.segmentAfter(last, e.blockSize))
 		} else if !known {
@@ -155,7 +154,8 @@ func (x *Index) newSegment(s *segment) (id int32) {
 func (x *Index) add(hash uint64, id int32) place {
 	s := x.segments[id]
 	at := place{id, int32(len(s.copies))}
-	x.blocks[hash], s.copies, s.storedAt = at, append(s.copies, 0), x.clock
+	x.blocks.add(hash, at)
+	s.copies, s.storedAt = append(s.copies, 0), x.clock
 	return at
 }
 
@@ -178,10 +178,10 @@ func (x *Index) set(at place, now copies) {
 func (x *Index) change(e *event, to func(copies) copies) {
 	for range e.count {
 		hash := e.hashes.hash()
-		if at, known := x.blocks[hash]; known {
+		if at, known := x.blocks.get(hash); known {
 			now := to(x.segments[at.segment].copies[at.block])
 			if x.set(at, now); now == 0 {
-				delete(x.blocks, hash)
+				x.blocks.remove(hash)
 			}
 		}
 	}
@@ -194,7 +194,7 @@ func (x *Index) clear() {
 		}
 	}
 	x.clock++
-	x.blocks, x.segments, x.unused = map[uint64]place{}, nil, nil
+	x.blocks, x.segments, x.unused = table{}, nil, nil
 	x.gpuTokens, x.evictedUpTo, x.clearedAt = 0, x.clock, x.clock
 }
 
@@ -202,7 +202,7 @@ func (x *Index) clear() {
 func (x *Index) Close() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.blocks, x.segments, x.unused = nil, nil, nil
+	x.closed, x.blocks, x.segments, x.unused = true, table{}, nil, nil
 	x.chains.Purge()
 }
 
@@ -261,7 +261,7 @@ func (c *chain) Held(tokens int) routing.Held {
 	if unannounced := max((tokens-1)/x.blockSize*x.blockSize-c.end, 0); !c.last.rooted || gpu == c.end {
 		gpu, host = gpu+unannounced*min(gpu, 1), host+unannounced*min(host, 1)
 	}
-	h.GPU, h.Exact = gpu, x.blocks != nil
+	h.GPU, h.Exact = gpu, !x.closed
 	if x.hasHost {
 		h.Host = max(gpu, host)
 	}

@@ -169,7 +169,7 @@ func FuzzApply(f *testing.F) {
 		apply(t, x, stored(5, 0, 1, 2))
 		chain := x.Used(5)
 		_ = x.Apply(payload)
-		if h := chain.Held(2*block + 1); h.GPU < 0 || x.Contents().GPUTokens < 0 || len(x.blocks) > 2+len(payload) {
+		if h := chain.Held(2*block + 1); h.GPU < 0 || x.Contents().GPUTokens < 0 || x.blocks.count > 2+len(payload) {
 			t.Errorf("%+v is held of %+v", h, x.Contents())
 		}
 	})

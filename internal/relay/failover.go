@@ -178,7 +178,7 @@ func (f *failover) need() dispatch.Need {
 	n.Arrival, n.Retry, n.LongerThan = a.arrival, len(f.history) > 0, tooSmallLimit(f.history)
 	n.Bytes += a.transcript.Size()
 	n.Suspect = f.check.Action == quarantine.Trial
-	n.Splittable = !n.Retry && !f.unsplit && f.check.Action == quarantine.Allow && f.job.body.Splittable()
+	n.Splittable = f.relay.Dispatcher.HasConnectors() && !n.Retry && !f.unsplit && f.check.Action == quarantine.Allow && f.job.body.Splittable()
 	if f.check.Salted() {
 		n.Blocks = nil
 	}
