@@ -51,7 +51,8 @@ func rawChat(body string) request { return request{path: vllm.ChatPath, raw: bod
 // with sets a member of the body, or removes it if value is nil.
 func (r request) with(key string, value any) request {
 	r.members = maps.Clone(r.members)
-	if r.members[key] = value; value == nil {
+	r.members[key] = value
+	if value == nil {
 		delete(r.members, key)
 	}
 	return r
@@ -132,7 +133,8 @@ func (r *reply) read(response *http.Response, sent time.Time) {
 			r.err = cmp.Or(r.note(strings.TrimSpace(data), time.Since(sent)), r.err)
 		}
 	}
-	if r.body = body.String(); errors.Is(r.err, io.EOF) {
+	r.body = body.String()
+	if errors.Is(r.err, io.EOF) {
 		r.err = nil
 	}
 	if !r.streamed() {
@@ -208,7 +210,8 @@ func (g *rig) send(r request) *exchange {
 		defer leave()
 		sent := time.Now()
 		response, err := g.client.Do(req)
-		if x.reply.err = err; err == nil {
+		x.reply.err = err
+		if err == nil {
 			x.reply.read(response, sent)
 		}
 		x.reply.took = time.Since(sent)
@@ -271,7 +274,8 @@ func (g *rig) connect(text string) net.Conn {
 func receive(from *bufio.Reader) *reply {
 	r, sent := new(reply), time.Now()
 	response, err := http.ReadResponse(from, nil)
-	if r.err = err; err == nil {
+	r.err = err
+	if err == nil {
 		r.read(response, sent)
 	}
 	return r

@@ -56,7 +56,8 @@ func (c *crew) join() *mate {
 	n := len(c.others)
 	m := &mate{rig: c.rig, address: fmt.Sprint("gateway:", 9000+n), adminAddress: fmt.Sprint("127.0.0.1:", 9100+n)}
 	var err error
-	if m.Gateway, err = proxy.New(c.settings(c.text), proxy.Options{Logger: slog.New(slog.NewTextHandler(&c.log, nil)), Dial: c.network.Dial}); err != nil {
+	m.Gateway, err = proxy.New(c.settings(c.text), proxy.Options{Logger: slog.New(slog.NewTextHandler(&c.log, nil)), Dial: c.network.Dial})
+	if err != nil {
 		c.Fatal(err)
 	}
 	client, admin := c.network.Listen(m.address), c.network.Listen(m.adminAddress)

@@ -17,15 +17,18 @@ type credentials struct {
 }
 
 func loadCredentials(cfg *config.Config, logger *slog.Logger) (c credentials, err error) {
-	if c.clients, err = certs.Load(cfg.TLS.CertFile, cfg.TLS.KeyFile, logger); err != nil {
+	c.clients, err = certs.Load(cfg.TLS.CertFile, cfg.TLS.KeyFile, logger)
+	if err != nil {
 		return c, fmt.Errorf("tls: %w", err)
 	}
-	if c.admin, err = certs.Load(cfg.Admin.TLS.CertFile, cfg.Admin.TLS.KeyFile, logger); err != nil {
+	c.admin, err = certs.Load(cfg.Admin.TLS.CertFile, cfg.Admin.TLS.KeyFile, logger)
+	if err != nil {
 		return c, fmt.Errorf("admin.tls: %w", err)
 	}
 	c.pools = map[config.PoolTLS]*tls.Config{}
 	for i, pool := range cfg.Pools {
-		if c.pools[pool.TLS], err = certs.Client(pool.TLS, logger); err != nil {
+		c.pools[pool.TLS], err = certs.Client(pool.TLS, logger)
+		if err != nil {
 			return c, fmt.Errorf("pools[%d].tls: %w", i, err)
 		}
 	}

@@ -69,7 +69,8 @@ func (p *publisher) store(tokens int, session []byte) {
 	b = msgp.AppendInt(msgp.AppendString(b, "block_size"), blockTokens)
 	b = msgp.AppendStringFromBytes(msgp.AppendString(b, "session_id"), session)
 	b = append(msgp.AppendArrayHeader(msgp.AppendString(b, "token_ids"), uint32(blocks*blockTokens)), make([]byte, blocks*blockTokens)...)
-	if p.sequence++; p.subscriber != nil {
+	p.sequence++
+	if p.subscriber != nil {
 		_ = p.subscriber.Send(nil, binary.BigEndian.AppendUint64(nil, p.sequence), b) // The router may have been stopped.
 	}
 }

@@ -158,7 +158,8 @@ func (t *trial) events(ctx context.Context, urls []string, n int) (cpu float64, 
 // inAPI has a run ask in another API than chat.
 func inAPI(path string, run func(context.Context, *trial) ([]float64, error)) func(context.Context, *trial) ([]float64, error) {
 	return func(ctx context.Context, t *trial) ([]float64, error) {
-		if t.path = path; path == rig.Responses {
+		t.path = path
+		if path == rig.Responses {
 			t.body = bytes.Replace(t.body, []byte(`"messages"`), []byte(`"input"`), 1)
 		}
 		return run(ctx, t)

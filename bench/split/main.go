@@ -37,7 +37,8 @@ func main() {
 
 func compare(ctx context.Context, s plan.Scenario, workload string, prefillers []int) (err error) {
 	replicas := s.BF16 + s.FP8
-	if s.Rows, _, err = (plan.Source{Name: workload, Seed: s.Routing.Seed}).Load(ctx, replicas); err != nil {
+	s.Rows, _, err = (plan.Source{Name: workload, Seed: s.Routing.Seed}).Load(ctx, replicas)
+	if err != nil {
 		return err
 	}
 	never, _, err := s.Capacity(ctx)

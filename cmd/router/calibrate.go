@@ -83,7 +83,8 @@ func (f *calibrateFlags) check(ctx context.Context) error {
 	}
 	for _, server := range []*replay.Server{&f.bf16, &f.fp8} {
 		server.Model = cmp.Or(server.Model, f.model)
-		if server.APIKey = cmp.Or(f.apiKey, server.APIKey); f.config == "" {
+		server.APIKey = cmp.Or(f.apiKey, server.APIKey)
+		if f.config == "" {
 			server.APIKey = cmp.Or(server.APIKey, os.Getenv("OPENAI_API_KEY"))
 		}
 	}
@@ -122,14 +123,16 @@ func (f *calibrateFlags) readConfig(ctx context.Context) error {
 			seen := calibrate.Look(ctx, server)
 			precision := cmp.Or(pool.Precision, config.Precision(seen.Cache.Precision))
 			for _, model := range seen.Models {
-				if server.Model = model.ID; found[model.ID] == nil {
+				server.Model = model.ID
+				if found[model.ID] == nil {
 					found[model.ID] = map[config.Precision]replay.Server{}
 				}
 				pair := found[model.ID]
 				if pair[precision].URL == "" {
 					pair[precision] = server
 				}
-				if f.bf16, f.fp8 = pair[config.BF16], pair[config.FP8]; f.bf16.URL != "" && f.fp8.URL != "" && cmp.Or(f.model, model.ID) == model.ID {
+				f.bf16, f.fp8 = pair[config.BF16], pair[config.FP8]
+				if f.bf16.URL != "" && f.fp8.URL != "" && cmp.Or(f.model, model.ID) == model.ID {
 					return nil
 				}
 			}

@@ -104,7 +104,8 @@ func (f *dataFlags) suit(data dataset.Source, kind string) error {
 	}
 	output := []string{"output-len"}
 	for _, flag := range lengthFlags() {
-		if applies[flag.name] = flag.kind == kind; strings.HasSuffix(flag.name, "-output-len") {
+		applies[flag.name] = flag.kind == kind
+		if strings.HasSuffix(flag.name, "-output-len") {
 			output = append(output, flag.name)
 		}
 	}

@@ -88,7 +88,8 @@ func (f *dataFlags) open(ctx context.Context, choice dataChoice) (_ *openData, e
 	data, kind := &openData{dataChoice: choice}, choice.name
 	switch choice.name {
 	case "":
-		if data.file, err = f.openFile(ctx, choice); err != nil {
+		data.file, err = f.openFile(ctx, choice)
+		if err != nil {
 			return nil, err
 		}
 		data.Source, kind = data.file.Source, string(data.file.Format)
@@ -109,7 +110,8 @@ func (f *dataFlags) open(ctx context.Context, choice dataChoice) (_ *openData, e
 
 func (f *dataFlags) openFile(ctx context.Context, choice dataChoice) (file *dataset.File, err error) {
 	if choice.published != nil {
-		if choice.path, err = choice.published.Fetch(ctx, f.dataDir); err != nil {
+		choice.path, err = choice.published.Fetch(ctx, f.dataDir)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -143,7 +145,8 @@ func (f *dataFlags) source(data *openData, limit int) (source dataset.Source, er
 	case "random":
 		shape.Spread = f.spread
 	case "sonnet":
-		if shape.Input -= shape.Prefix; shape.Input < 1 {
+		shape.Input -= shape.Prefix
+		if shape.Input < 1 {
 			return source, fmt.Errorf("sonnet's input length includes its prefix of %d tokens: raise it, or lower --sonnet-prefix-len", shape.Prefix)
 		}
 	case "prefix-repetition":

@@ -115,7 +115,8 @@ func TestANewerVersionIsRefused(t *testing.T) {
 func keys(path string, value json.RawMessage, into map[string]bool) map[string]bool {
 	var object map[string]json.RawMessage
 	var list []json.RawMessage
-	if into[path] = true; json.Unmarshal(value, &object) != nil {
+	into[path] = true
+	if json.Unmarshal(value, &object) != nil {
 		_ = json.Unmarshal(value, &list) // or else it has no parts
 	}
 	for key, member := range object {

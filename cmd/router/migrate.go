@@ -38,10 +38,12 @@ func (f *peerFlags) translate(o *config.Overrides, args []string) (err error) {
 	}
 	o.Policy = strings.NewReplacer("consistent_hash", "prefix-hash", "power_of_two", "least-requests", "_", "-").Replace(o.Policy)
 	defaults := config.Default()
-	if o.Listen, err = address(o.Listen, f.host, f.port, cmp.Or(os.Getenv("ROUTER_LISTEN"), defaults.Listen)); err != nil {
+	o.Listen, err = address(o.Listen, f.host, f.port, cmp.Or(os.Getenv("ROUTER_LISTEN"), defaults.Listen))
+	if err != nil {
 		return fmt.Errorf("--listen, or --host and --port: %w", err)
 	}
-	if o.AdminListen, err = address(o.AdminListen, f.metricsHost, f.metricsPort, cmp.Or(os.Getenv("ROUTER_ADMIN_LISTEN"), defaults.Admin.Listen)); err != nil {
+	o.AdminListen, err = address(o.AdminListen, f.metricsHost, f.metricsPort, cmp.Or(os.Getenv("ROUTER_ADMIN_LISTEN"), defaults.Admin.Listen))
+	if err != nil {
 		return fmt.Errorf("--admin-listen, or --prometheus-host and --prometheus-port: %w", err)
 	}
 	return nil

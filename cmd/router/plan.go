@@ -90,7 +90,8 @@ It takes its data as replay does, and plans each model in the data apart. The ex
 // resolve checks the flags and fills in what follows from them.
 func (f *planFlags) resolve(choice dataChoice) error {
 	if len(f.policies) == 0 {
-		if f.policies = routing.Policies(); f.size {
+		f.policies = routing.Policies()
+		if f.size {
 			f.policies = f.policies[:1]
 		}
 	}

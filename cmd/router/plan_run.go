@@ -103,7 +103,8 @@ func (f *planFlags) split(traffic dataset.Traffic, report *plan.Report) (parts [
 			part.share = float64(len(group.Rows)) / float64(len(traffic.Rows))
 		}
 		var assumed bool
-		if part.Model, assumed = f.profiles.of(model); f.agents != nil {
+		part.Model, assumed = f.profiles.of(model)
+		if f.agents != nil {
 			err = group.Converse(part.Model.ContextLimit())
 		}
 		part.Rows, part.Conversations = group.Rows, group.Conversations
@@ -163,7 +164,8 @@ func (f *planFlags) answer(ctx context.Context, parts []planPart, report *plan.R
 		added := report.Add(part.model, &part.Scenario, results)
 		if f.size && results != nil {
 			var err error
-			if added.Recommendation, err = part.Recommend(ctx, results, f.price); err != nil {
+			added.Recommendation, err = part.Recommend(ctx, results, f.price)
+			if err != nil {
 				return err
 			}
 		}

@@ -67,7 +67,8 @@ func (p *modelProfiles) paths() []string {
 
 // resolve loads the profiles.
 func (p *modelProfiles) resolve(given bool) (err error) {
-	if p.general, err = p.load(); err != nil {
+	p.general, err = p.load()
+	if err != nil {
 		return err
 	}
 	p.given, p.byModel = given, map[string]sim.Model{}
@@ -82,7 +83,8 @@ func (p *modelProfiles) resolve(given bool) (err error) {
 			return fmt.Errorf("--model-profile %q: want MODEL=PROFILE, once for each model", pair)
 		}
 		other.name = name
-		if p.byModel[model], err = other.load(); err != nil {
+		p.byModel[model], err = other.load()
+		if err != nil {
 			return err
 		}
 	}

@@ -78,7 +78,8 @@ func (p *replayPlan) run(ctx context.Context, output resultOutput) error {
 	if err != nil {
 		return usageError(err)
 	}
-	if p.options.Metrics, err = metrics.NewReplay(); err != nil {
+	p.options.Metrics, err = metrics.NewReplay()
+	if err != nil {
 		return usageError(err)
 	}
 	defer func() {

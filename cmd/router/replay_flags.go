@@ -127,7 +127,8 @@ func (f *replayFlags) plan(args []string) (*replayPlan, error) {
 		}
 	}
 	var err error
-	if p.data, err = f.choose("random"); err != nil {
+	p.data, err = f.choose("random")
+	if err != nil {
 		return nil, err
 	}
 	if (f.saveResult || f.appendResult) && f.resultDir != "" {
@@ -198,7 +199,8 @@ func (f *replayFlags) readFields() error {
 		}
 	}
 	if f.templateArgs != "" {
-		if extra["chat_template_kwargs"] = json.RawMessage(f.templateArgs); json.Unmarshal([]byte(f.templateArgs), &replay.Fields{}) != nil {
+		extra["chat_template_kwargs"] = json.RawMessage(f.templateArgs)
+		if json.Unmarshal([]byte(f.templateArgs), &replay.Fields{}) != nil {
 			return errors.New("--chat-template-kwargs must be a JSON object")
 		}
 	}

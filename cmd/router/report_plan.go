@@ -19,7 +19,8 @@ func planPage(document []byte) (report.Page, error) {
 	} else if err != nil {
 		return report.Page{}, err
 	}
-	if r.Parts = slices.DeleteFunc(r.Parts, func(p *plan.Part) bool { return p == nil }); len(r.Parts) == 0 { // The first release saved no models.
+	r.Parts = slices.DeleteFunc(r.Parts, func(p *plan.Part) bool { return p == nil })
+	if len(r.Parts) == 0 { // The first release saved no models.
 		r.Parts = []*plan.Part{{Profile: r.Profile}}
 	}
 	page := report.Page{Title: "Plan", Tone: report.Bad}
@@ -36,7 +37,8 @@ func planPage(document []byte) (report.Page, error) {
 		page.Tables, verdicts = append(page.Tables, planTable(&r, part)), append(verdicts, prefix+planVerdict(&r, part))
 		for _, x := range r.ResultsOf(part) {
 			series := report.Series{Name: fmt.Sprintf("%s%s, %d BF16 and %d FP8", prefix, x.Policy, x.BF16, x.FP8), Dots: true}
-			if series.Points = []report.Point{{X: x.Goodput, Y: x.MeanTTFT}}; x.Agents != nil {
+			series.Points = []report.Point{{X: x.Goodput, Y: x.MeanTTFT}}
+			if x.Agents != nil {
 				series.Labels = []string{fmt.Sprintf("%d agents", x.Agents.Agents)}
 			}
 			chart.Series = append(chart.Series, series)

@@ -96,7 +96,8 @@ func (f *simFlags) resolve() (err error) {
 	case f.noPrefixCache && f.CrashOnHit != "":
 		return errors.New("--crash-on-hit needs the cache that --no-prefix-cache switches off")
 	}
-	if f.Model, err = f.profile.load(); err != nil {
+	f.Model, err = f.profile.load()
+	if err != nil {
 		return err
 	}
 	if f.link > 0 {

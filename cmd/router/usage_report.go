@@ -69,7 +69,8 @@ Folders are searched at any depth, and a copy of a file counts once. Dates are i
 }
 
 func (f *usageFlags) query(now time.Time) (q usage.Query, err error) {
-	if q.Dirs = f.dirs; len(q.Dirs) == 0 {
+	q.Dirs = f.dirs
+	if len(q.Dirs) == 0 {
 		return q, errors.New("--dir is missing; give the folder that usage.dir names")
 	}
 	for _, key := range f.by {
@@ -79,16 +80,19 @@ func (f *usageFlags) query(now time.Time) (q usage.Query, err error) {
 		}
 		q.By = append(q.By, key)
 	}
-	if q.Since, err = parseMoment("--since", f.since, now); err != nil {
+	q.Since, err = parseMoment("--since", f.since, now)
+	if err != nil {
 		return q, err
 	}
-	if q.Until, err = parseMoment("--until", f.until, now); err != nil {
+	q.Until, err = parseMoment("--until", f.until, now)
+	if err != nil {
 		return q, err
 	}
 	if !q.Until.IsZero() && !q.Until.After(q.Since) {
 		return q, errors.New("--until must be later than --since; it is the first moment that is left out")
 	}
-	if q.Prices, err = usage.ParsePrices(f.prices); err != nil {
+	q.Prices, err = usage.ParsePrices(f.prices)
+	if err != nil {
 		return q, fmt.Errorf("--price %w", err)
 	}
 	return q, nil

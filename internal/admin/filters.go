@@ -62,7 +62,8 @@ func (q *requestQuery) addFilter(name string, values []string) error {
 	filter := make([]condition, len(values))
 	for i, value := range values {
 		var err error
-		if filter[i], err = conditionOf(name, value); err != nil {
+		filter[i], err = conditionOf(name, value)
+		if err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,8 @@ func replicaView(p *dispatch.ReplicaState) status.Replica {
 	}
 	v.HostTokens = status.Known(hostTokens, hostTokens > 0)
 	v.Transfers = transfersView(p.Transfers)
-	if v.CacheIndex = cacheIndexView(p); p.Cache.Followed {
+	v.CacheIndex = cacheIndexView(p)
+	if p.Cache.Followed {
 		v.ShadowTokens = p.Cache.GPUTokens
 	}
 	v.Elsewhere = max(inFlight-v.InFlight, 0)

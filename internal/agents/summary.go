@@ -86,7 +86,8 @@ func (l *Loop) Summary(end time.Duration) *Summary {
 	if summary.Seconds > 0 {
 		summary.Turns, summary.Good = float64(turns)/summary.Seconds, float64(s.good)/summary.Seconds
 	}
-	if summary.Met = ratio(s.good, s.good+missed); s.cachedKnown {
+	summary.Met = ratio(s.good, s.good+missed)
+	if s.cachedKnown {
 		summary.HitRate = new(ratio(s.cached, s.prompt))
 	}
 	slices.Sort(byAgent)

@@ -216,7 +216,8 @@ func (e Engine) generate(r *request, prompt string) *generation {
 	if room := e.Context - g.promptTokens; e.Context > 0 {
 		limit = min(cmp.Or(limit, room), room)
 	}
-	if g.tokens = len(output) + 1; limit > 0 && limit < g.tokens {
+	g.tokens = len(output) + 1
+	if limit > 0 && limit < g.tokens {
 		output, g.tokens, g.finish = output[:limit], limit, "length"
 	}
 	// An engine holds back what may become a stop string, so no part of one is ever sent.

@@ -28,7 +28,8 @@ func writeChat(r *request, g *generation) (events []string, whole object) {
 	texts := map[kind]string{}
 	for _, block := range g.blocks() {
 		k := block[0].kind
-		if texts[k] += joined(block); k == callPiece {
+		texts[k] += joined(block)
+		if k == callPiece {
 			call := func(arguments string) object {
 				return object{"index": len(calls), "id": fmt.Sprint("call_", g.id, len(calls)), "function": object{"name": toolName, "arguments": arguments}}
 			}

@@ -177,11 +177,13 @@ func (w *Writer) run() {
 			line = fmt.Appendf(line, `{"timestamp":%d,"dropped":%d}`+"\n", e.Arrival.UnixMilli(), n)
 			w.logger.Warn("the capture's disk is too slow", "dropped", n)
 		}
-		if w.room -= int64(len(line)); w.room < 0 {
+		w.room -= int64(len(line))
+		if w.room < 0 {
 			w.logger.Warn("the capture is full, and records no more")
 			return
 		}
-		if _, w.err = w.file.Write(line); w.err != nil {
+		_, w.err = w.file.Write(line)
+		if w.err != nil {
 			w.logger.Error("the capture has stopped", "error", w.err)
 			return
 		}

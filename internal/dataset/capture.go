@@ -44,7 +44,8 @@ func (f *File) detectCapture(header record) error {
 		}
 		r.take("promptbytes")
 		item.Batch, item.promptID, item.refused = r.text("class") == "batch", r.text("promptid"), refused
-		if item.Duration, err = r.milliseconds("duration_ms"); refused {
+		item.Duration, err = r.milliseconds("duration_ms")
+		if refused {
 			item.Duration, item.Caveats = 0, []string{"a request that the gateway refused counts as demand, with lengths estimated from the answered ones"}
 		}
 		return item, err

@@ -36,7 +36,8 @@ func Open(path string, options TraceOptions) (f *File, err error) {
 	if err := f.inspect(options); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	if f.Items = f.items; f.Timed {
+	f.Items = f.items
+	if f.Timed {
 		f.Items = f.byArrival(f.items)
 	}
 	if f.Format == Capture {
@@ -114,7 +115,8 @@ func readRecords(file *os.File, name string, yield func(record, error) bool) boo
 	}
 	for {
 		rec, err := next()
-		if rec.File = name; errors.Is(err, io.EOF) {
+		rec.File = name
+		if errors.Is(err, io.EOF) {
 			return true
 		}
 		if more := yield(rec, err); !more || err != nil {
@@ -157,7 +159,8 @@ func (f *File) items(yield func(Item, error) bool) {
 				item.Unused = append(rec.unused(), item.Unused...)
 			}
 		}
-		if item.Place = rec.Place; !yield(item, rec.at(err)) || err != nil {
+		item.Place = rec.Place
+		if !yield(item, rec.at(err)) || err != nil {
 			return
 		}
 	}

@@ -104,18 +104,22 @@ func likelyUnit(first record, blockSize int) (unit time.Duration, numeric bool) 
 
 func readLengths(r record, timed bool, options TraceOptions) (item Item, err error) {
 	if timed {
-		if item.Arrival, err = r.schedule(options.Unit); err != nil {
+		item.Arrival, err = r.schedule(options.Unit)
+		if err != nil {
 			return item, err
 		}
 	}
 	item.Model = r.text("model")
-	if item.Prompt, err = r.tokens("input length", inputNames...); err != nil {
+	item.Prompt, err = r.tokens("input length", inputNames...)
+	if err != nil {
 		return item, err
 	}
-	if item.Output, err = r.tokens("output length", outputNames...); err != nil {
+	item.Output, err = r.tokens("output length", outputNames...)
+	if err != nil {
 		return item, err
 	}
-	if item.Blocks, err = r.ids("hashids"); err != nil {
+	item.Blocks, err = r.ids("hashids")
+	if err != nil {
 		return item, err
 	}
 	item.BlockSize = options.BlockSize

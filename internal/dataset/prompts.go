@@ -14,12 +14,14 @@ import (
 // readPrompt reads a row that has text, and no recorded conversation.
 func readPrompt(r record, timed bool, unit time.Duration) (item Item, err error) {
 	if timed {
-		if item.Arrival, err = r.schedule(unit); err != nil {
+		item.Arrival, err = r.schedule(unit)
+		if err != nil {
 			return item, err
 		}
 	}
 	if r.has("outputtokens", "outputlength") {
-		if item.Output, err = r.tokens("output length", "outputtokens", "outputlength"); err != nil {
+		item.Output, err = r.tokens("output length", "outputtokens", "outputlength")
+		if err != nil {
 			return item, err
 		}
 		if item.Output == 0 {
@@ -54,7 +56,8 @@ func (i *Item) readBatchRow(r record) (err error) {
 		return nil
 	}
 	r.take("method")
-	if i.Body, err = decode[map[string]json.RawMessage](r, "body", "an object"); err != nil {
+	i.Body, err = decode[map[string]json.RawMessage](r, "body", "an object")
+	if err != nil {
 		return err
 	}
 	return i.checkRequest()

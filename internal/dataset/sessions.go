@@ -34,7 +34,8 @@ func (s *sessions) join(r record, item *Item) error {
 		if err == nil && !continues {
 			err = errors.New("the first row of a session needs a timestamp")
 		}
-		if item.Arrival = last.end + delay; err != nil {
+		item.Arrival = last.end + delay
+		if err != nil {
 			return err
 		}
 	}

@@ -33,7 +33,8 @@ type Source struct {
 func FromRows(name string, rows []workload.Row) Source {
 	return Source{Name: name, Format: Generated, Timed: true, Items: func(yield func(Item, error) bool) {
 		for _, row := range rows {
-			if row.Arrival -= rows[0].Arrival; !yield(Item{Row: row}, nil) {
+			row.Arrival -= rows[0].Arrival
+			if !yield(Item{Row: row}, nil) {
 				return
 			}
 		}

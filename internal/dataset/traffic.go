@@ -45,7 +45,8 @@ func (s Source) Load(choice Selection) (t Traffic, err error) {
 	var arrival time.Duration
 	skipped, used, random := map[string]int{}, 0, rand.New(rand.NewPCG(choice.Seed, 0))
 	for item, err := range s.Items {
-		if t.Total++; err != nil {
+		t.Total++
+		if err != nil {
 			return t, err
 		}
 		if item.Skip == "" && choice.Models != nil && !slices.Contains(choice.Models, item.Model) {
@@ -153,7 +154,8 @@ func (t *Traffic) Converse(limit int) error {
 			kept = append(kept, c)
 		}
 	}
-	if t.Conversations = kept; kept == nil {
+	t.Conversations = kept
+	if kept == nil {
 		return fmt.Errorf("no conversation has a first turn within the context limit of %d tokens", limit)
 	}
 	t.note(cut > 0, "%d conversations end early at the context limit of %d tokens, which leaves out %d of %d turns", cut, limit, lost, turns)

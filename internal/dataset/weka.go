@@ -38,7 +38,8 @@ type wekaReader struct {
 func readWEKA(r record) (item Item, err error) {
 	w := wekaReader{blockSize: 64}
 	if r.has("blocksize") {
-		if w.blockSize, err = r.tokens("block size", "blocksize"); err != nil || w.blockSize == 0 {
+		w.blockSize, err = r.tokens("block size", "blocksize")
+		if err != nil || w.blockSize == 0 {
 			return item, cmp.Or(err, errors.New("the block size is 0"))
 		}
 	}
@@ -56,7 +57,8 @@ func readWEKA(r record) (item Item, err error) {
 	if err != nil {
 		return item, err
 	}
-	if item.Conversation, err = w.thread(requests, tools); item.Conversation == nil {
+	item.Conversation, err = w.thread(requests, tools)
+	if item.Conversation == nil {
 		item.Skip = "no request with both input and output"
 	}
 	item.Caveats = w.caveats

@@ -46,7 +46,8 @@ func Cliff(ctx context.Context, seed uint64, agents ...int) ([]Crowd, error) {
 		c.Agents = n
 		for _, result := range []*plan.Result{&c.Without, &c.With} {
 			s.Routing.NoAdmission = result == &c.Without
-			if *result, err = s.Run(ctx, float64(n)); err != nil {
+			*result, err = s.Run(ctx, float64(n))
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -83,7 +83,8 @@ func (s *Stack) serve(address, adminAddress string, logger *slog.Logger) error {
 	}
 	cfg := config.Default()
 	cfg.Routing.Policy, cfg.Pools = s.Policy, []config.Pool{{Backends: s.fleet.URLs()}}
-	if s.gateway, err = proxy.New(cfg, proxy.Options{Logger: logger}); err != nil {
+	s.gateway, err = proxy.New(cfg, proxy.Options{Logger: logger})
+	if err != nil {
 		return errors.Join(err, clients.Close(), admin.Close())
 	}
 	s.URL, s.AdminURL = "http://"+clients.Addr().String(), "http://"+admin.Addr().String()

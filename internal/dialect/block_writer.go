@@ -56,7 +56,8 @@ func (t *Transcript) lastBlock() *block {
 func (w *blockWriter) join(event []byte, c *sse.Chunk, d delta) [][]byte {
 	events := w.write(d)
 	if c.Mark == sse.BlockStart {
-		if w.passing = c.Calls; w.passing {
+		w.passing = c.Calls
+		if w.passing {
 			events = append(events, w.close()...)
 			w.count++
 		}

@@ -52,7 +52,8 @@ func (t *Transcript) Continue(replica Replica) (*Seam, error) {
 	}
 	s := t.newSeam()
 	s.prompt, s.spent = c.prompt, len(c.tokens)-c.prompt
-	if s.thinking, err = t.thoughtTokens(replica, s.spent); err != nil {
+	s.thinking, err = t.thoughtTokens(replica, s.spent)
+	if err != nil {
 		return nil, err
 	}
 	if t.Finishes > 0 { // Only the usage is lacking, and no replica will generate the tokens that the prompt does not show.
@@ -106,7 +107,8 @@ type renderer struct {
 }
 
 func (r renderer) render(thought, text string) (c continuation, err error) {
-	if c.edits = r.edits(thought, text); c.edits == nil {
+	c.edits = r.edits(thought, text)
+	if c.edits == nil {
 		return c, errNoPlace
 	}
 	c.tokens, err = r.tokenize(c.edits)

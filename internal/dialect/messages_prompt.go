@@ -68,7 +68,8 @@ type contentBlock struct {
 }
 
 func (c *content) UnmarshalJSON(data []byte) error {
-	if c.isString = data[0] == '"'; !c.isString {
+	c.isString = data[0] == '"'
+	if !c.isString {
 		return json.Unmarshal(data, &c.blocks)
 	}
 	c.blocks = []contentBlock{{Type: "text"}}
@@ -128,7 +129,8 @@ func (r *messagesRequest) chats() (bodies [][]byte) {
 	}
 	chat := chatRequest{Model: r.Model, TemplateArguments: r.TemplateArguments}
 	for _, tool := range r.Tools {
-		if tool.Parameters = tool.Schema; jsonscan.Find(tool.Schema, "type") == nil {
+		tool.Parameters = tool.Schema
+		if jsonscan.Find(tool.Schema, "type") == nil {
 			tool.Parameters = withMember(tool.Schema, "type", []byte(`"object"`))
 		}
 		chat.Tools = append(chat.Tools, chatTool{Type: "function", Function: tool.toolFunction})

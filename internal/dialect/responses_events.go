@@ -74,7 +74,8 @@ func responseWith(t *Transcript, members string) []byte {
 func (responses) promptTokens([]byte) int { return 0 }
 
 func (responses) start(b *block) [][]byte {
-	if b.id = newID("msg"); b.reasoning {
+	b.id = newID("msg")
+	if b.reasoning {
 		b.id = newID("rs")
 	}
 	return [][]byte{

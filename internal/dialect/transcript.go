@@ -66,7 +66,8 @@ func (t *Transcript) Add(event []byte, c *sse.Chunk) []byte {
 	if t.restamped {
 		event = restamp(t, event, c)
 	}
-	if t.events++; t.events == 1 {
+	t.events++
+	if t.events == 1 {
 		t.opening.Append(sse.Data(event))
 		if c.Mark == sse.Opening {
 			t.blocks.firstNumber = number(t.opened("sequence_number"))

@@ -101,7 +101,8 @@ func (d *Dispatcher) assignPrefill(now time.Duration, l *Lease) {
 // TakePrefill returns the first leg of a split request, or nil. The caller must close it. Its call ends when ctx does.
 func (l *Lease) TakePrefill(ctx context.Context) *Prefill {
 	leg := l.prefill
-	if l.prefill = nil; leg != nil {
+	l.prefill = nil
+	if leg != nil {
 		leg.unlink = context.AfterFunc(ctx, func() { leg.call.Abort(context.Cause(ctx)) })
 		l.call.Once = true
 	}

@@ -73,7 +73,8 @@ func (p *promptReader) readMessage() {
 			}
 		case s.Peek() == jsonscan.Null, p.unrendered(key):
 		case string(key) == "role":
-			if m.role = s.Skip(); !unset(m.role) {
+			m.role = s.Skip()
+			if !unset(m.role) {
 				m.rest.hash += mix(xxh3.Hash(key), xxh3.Hash(m.role))
 			}
 		default:
@@ -132,7 +133,8 @@ func (p *promptReader) readPart() {
 func (p *promptReader) addText() {
 	text := p.readString()
 	if bytes.HasPrefix(text, billingPrefix) {
-		if p.message.billing = true; p.message.noBills {
+		p.message.billing = true
+		if p.message.noBills {
 			return
 		}
 	}

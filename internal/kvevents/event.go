@@ -78,7 +78,8 @@ func (e *event) read(c *cursor) {
 		return
 	}
 	values, fields := c.array()-1, removedFields
-	if e.name = c.text(); string(e.name) == "BlockStored" {
+	e.name = c.text()
+	if string(e.name) == "BlockStored" {
 		fields = storedFields
 	}
 	for i := range values {
@@ -102,7 +103,8 @@ func (e *event) readField(c *cursor, key []byte) {
 			c.hash()
 		}
 	case "parent_block_hash":
-		if e.hasParent = !c.null(); e.hasParent {
+		e.hasParent = !c.null()
+		if e.hasParent {
 			e.parent = c.hash()
 		}
 	case "token_ids":

@@ -118,7 +118,8 @@ func (f *Follower) follow(ctx context.Context, conn *zmtp.Conn) error {
 		if err := f.index.Apply(payload); err != nil {
 			return err
 		}
-		if f.next = sequence + 1; !conn.Buffered() {
+		f.next = sequence + 1
+		if !conn.Buffered() {
 			time.Sleep(time.Until(time.Now().Truncate(gatherFor).Add(gatherFor)))
 		}
 	}

@@ -15,7 +15,8 @@ type cursor struct {
 }
 
 func (c *cursor) advance(rest []byte, err error) {
-	if c.data = rest; err != nil {
+	c.data = rest
+	if err != nil {
 		c.fail()
 	}
 }

@@ -59,7 +59,8 @@ func (t *table) get(hash uint64) (place, bool) {
 
 // add takes a hash that the table does not have.
 func (t *table) add(hash uint64, at place) {
-	if t.count++; t.count*5 > len(t.slots)*4 {
+	t.count++
+	if t.count*5 > len(t.slots)*4 {
 		t.grow()
 	}
 	k, packed := keyOf(hash), 1+uint32(at.segment)*maxSegmentBlocks+uint32(at.block)

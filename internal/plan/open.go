@@ -32,7 +32,8 @@ func (o *openLoop) next() time.Duration { return o.due }
 func (o *openLoop) take() *call {
 	rows := o.scenario.Rows
 	c := &call{Request: forEngine(&rows[o.sent%len(rows)], o.sent/len(rows)), serial: o.sent, batch: rows[o.sent%len(rows)].Batch}
-	if o.sent++; o.sent == o.requests {
+	o.sent++
+	if o.sent == o.requests {
 		o.due = never
 		return c
 	}
@@ -48,7 +49,8 @@ func (o *openLoop) over(time.Duration) bool {
 
 func (o *openLoop) result(w *world) Result {
 	r := w.result()
-	if r.Rate, r.Requests = o.rate, o.requests; o.met+o.missed == o.requests {
+	r.Rate, r.Requests = o.rate, o.requests
+	if o.met+o.missed == o.requests {
 		o.fill(&r, float64(o.requests)/o.rate)
 		r.Goodput = o.rate * float64(o.met) / float64(o.requests)
 	}

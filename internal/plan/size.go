@@ -89,10 +89,12 @@ func (s *Scenario) Recommend(ctx context.Context, fleets []Result, price float64
 	})
 	r := &Recommendation{Policy: best.Policy, FP8MinTokens: best.threshold}
 	var err error
-	if r.SpareBF16, r.SpareFP8, err = s.spares(ctx, best); err != nil {
+	r.SpareBF16, r.SpareFP8, err = s.spares(ctx, best)
+	if err != nil {
 		return nil, err
 	}
-	if r.Split, err = s.adviseSplit(ctx, best); err != nil {
+	r.Split, err = s.adviseSplit(ctx, best)
+	if err != nil {
 		return nil, err
 	}
 	r.BF16, r.FP8 = best.BF16+r.SpareBF16, best.FP8+r.SpareFP8

@@ -36,7 +36,8 @@ func (s *Scenario) findPrefillers(ctx context.Context, load float64) (bool, erro
 	const mostEighths = 6
 	size, tried := s.BF16+s.FP8, -1
 	for eighths := range mostEighths + 1 {
-		if s.Prefillers = size * eighths / 8; s.Prefillers == tried {
+		s.Prefillers = size * eighths / 8
+		if s.Prefillers == tried {
 			continue
 		}
 		tried = s.Prefillers

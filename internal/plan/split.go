@@ -43,7 +43,8 @@ func (s *Scenario) withRole(d routing.Replica, n int) routing.Replica {
 	if d.Precision == routing.FP8 {
 		prefillers = s.Prefillers - prefillers
 	}
-	if d.Transfers = string(d.Precision); n < prefillers {
+	d.Transfers = string(d.Precision)
+	if n < prefillers {
 		d.Role, d.Pool = routing.Prefill, d.Pool+"-prefill"
 	} else if s.Prefillers > 0 {
 		d.Role = routing.Decode

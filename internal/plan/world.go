@@ -92,7 +92,8 @@ func (w *world) play(ctx context.Context) error {
 		if w.open == 0 && due != never {
 			ticks = max(ticks, int64(due/tick)-2*scrapeTicks) // skip most of a silence
 		}
-		if w.now = min(soonest.next, due, time.Duration(ticks)*tick); w.clients.over(w.now) {
+		w.now = min(soonest.next, due, time.Duration(ticks)*tick)
+		if w.clients.over(w.now) {
 			return nil
 		}
 		switch w.now {
@@ -140,7 +141,8 @@ func (w *world) fail(c *call, outcome timing.Outcome) {
 func (w *world) submit(c *call, request routing.Request) {
 	var err error
 	request.Splittable = w.Splits
-	if c.ticket, err = w.router.Submit(w.now, request); err != nil {
+	c.ticket, err = w.router.Submit(w.now, request)
+	if err != nil {
 		w.fail(c, timing.Rejected)
 	} else if _, placed := c.ticket.Placement(); placed {
 		w.send(c)
@@ -179,7 +181,8 @@ func (w *world) send(c *call) {
 
 func (p *replica) reschedule() {
 	var busy bool
-	if p.next, busy = p.Next(); !busy {
+	p.next, busy = p.Next()
+	if !busy {
 		p.next = never
 	}
 }
@@ -253,7 +256,8 @@ func (w *world) result() Result {
 	r.HitRate = float64(hits-w.splits.hits) / float64(max(queries-w.splits.queries, 1))
 	r.Split = w.splitResult()
 	forecast := w.router.Forecast()
-	if r.TTFTError = forecast.TTFTError; !forecast.FP8Overflow {
+	r.TTFTError = forecast.TTFTError
+	if !forecast.FP8Overflow {
 		r.FP8MinTokens = &forecast.FP8MinTokens
 	}
 	return r

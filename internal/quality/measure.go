@@ -142,7 +142,8 @@ func (m *measurer) askTask(ctx context.Context, t *trial, task task, c chat) err
 // ask draws the reference from the baseline, and checks each side's own answer.
 func (m *measurer) ask(ctx context.Context, t *trial, p prompt, seed uint64) (err error) {
 	t.prompt = p.tokens
-	if t.reference, err = m.replicas[baselineSide].sampleAnswer(ctx, p.tokens, m.OutputTokens, uint32(seed)); err != nil {
+	t.reference, err = m.replicas[baselineSide].sampleAnswer(ctx, p.tokens, m.OutputTokens, uint32(seed))
+	if err != nil {
 		return err
 	}
 	answers, errs := onEachSide(m, func(r replica) (answer, error) { return r.answer(ctx, p.chat, m.OutputTokens) })

@@ -96,7 +96,8 @@ func isBadRequest(err error) bool {
 }
 
 func post[Reply any](ctx context.Context, to replica, route string, body request) (reply Reply, err error) {
-	if body.Model = to.model; body.sampling != nil {
+	body.Model = to.model
+	if body.sampling != nil {
 		body.Salt = to.salt
 	}
 	data, err := to.send(ctx, route, encode(body))

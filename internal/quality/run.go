@@ -99,10 +99,12 @@ func Run(ctx context.Context, baseline, candidate replay.Server, source dataset.
 }
 
 func (r *Result) connect(ctx context.Context, m *measurer, baseline, candidate replay.Server) (err error) {
-	if r.Baseline, m.replicas[baselineSide], err = r.open(ctx, baseline, m.AllowBusy); err != nil {
+	r.Baseline, m.replicas[baselineSide], err = r.open(ctx, baseline, m.AllowBusy)
+	if err != nil {
 		return err
 	}
-	if r.Candidate, m.replicas[candidateSide], err = r.open(ctx, candidate, m.AllowBusy); err != nil {
+	r.Candidate, m.replicas[candidateSide], err = r.open(ctx, candidate, m.AllowBusy)
+	if err != nil {
 		return err
 	}
 	m.replicas[controlSide] = m.replicas[baselineSide]
@@ -164,7 +166,8 @@ func (r *Result) planGroups(ctx context.Context, m *measurer, source dataset.Sou
 	if longest < leastPrompt {
 		return nil, replay.UsageError(fmt.Sprintf("a context of %d tokens leaves no room for a prompt: lower --output-len or raise --max-context", reach))
 	}
-	if m.questions, err = r.readPrompts(ctx, m.replicas[baselineSide], source, m.Prompts, longest); err != nil {
+	m.questions, err = r.readPrompts(ctx, m.replicas[baselineSide], source, m.Prompts, longest)
+	if err != nil {
 		return nil, err
 	}
 	padded := cmp.Or(m.PaddedPrompts, max(2, m.Prompts/4))

@@ -82,7 +82,8 @@ func (r replica) scoreAtOnce(ctx context.Context, prompt, answer []int) (scores 
 			logprobs[token] = entry.Logprob
 		}
 		var ok bool
-		if scores[i], ok = newScore(logprobs, strconv.Itoa(answer[i])); !ok {
+		scores[i], ok = newScore(logprobs, strconv.Itoa(answer[i]))
+		if !ok {
 			return nil, nil, missing
 		}
 	}

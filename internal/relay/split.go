@@ -176,7 +176,8 @@ func (s twoLegs) free(ticket []byte) {
 		ctx, cancel := context.WithTimeout(context.Background(), freeTimeout)
 		defer cancel()
 		need := j.need()
-		if need.Owner, need.Retry = s.prefiller.Fetcher(), true; need.Owner == "" {
+		need.Owner, need.Retry = s.prefiller.Fetcher(), true
+		if need.Owner == "" {
 			return
 		}
 		if lease, _, err := rl.Dispatcher.Acquire(ctx, need); err == nil {

@@ -129,7 +129,8 @@ func (b *Bench) survey(ctx context.Context) error {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		if d.Total++; d.Rows == wanted && wanted > 0 {
+		d.Total++
+		if d.Rows == wanted && wanted > 0 {
 			continue
 		}
 		r := b.admit(ctx, item)

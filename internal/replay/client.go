@@ -116,7 +116,8 @@ func (c *Client) findModel(ctx context.Context) error {
 	}
 	c.Model, c.models = cmp.Or(c.Model, list.Data[0].ID), nil
 	for _, model := range list.Data {
-		if c.models = append(c.models, model.ID); model.ID == c.Model {
+		c.models = append(c.models, model.ID)
+		if model.ID == c.Model {
 			c.MaxModelLen = model.MaxModelLen
 		}
 	}

@@ -19,7 +19,8 @@ type reservoir[T any] struct {
 }
 
 func (r *reservoir[T]) offer(value T, size int) {
-	if r.offered++; len(r.kept) < size {
+	r.offered++
+	if len(r.kept) < size {
 		r.kept = append(r.kept, value)
 	} else if i := r.random.Uint64() % uint64(r.offered); i < uint64(size) {
 		r.kept[i] = value

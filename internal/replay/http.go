@@ -120,7 +120,8 @@ type statusReader struct {
 }
 
 func (s *statusReader) Head(head *fasthttp.ResponseHeader) error {
-	if s.status = head.StatusCode(); s.status != http.StatusOK {
+	s.status = head.StatusCode()
+	if s.status != http.StatusOK {
 		s.ok = &s.refusal
 	}
 	return s.ok.Head(head)
@@ -133,7 +134,8 @@ type wholeReader struct{ data []byte }
 func (w *wholeReader) Head(*fasthttp.ResponseHeader) error { return nil }
 
 func (w *wholeReader) Body(data []byte) error {
-	if w.data = append(w.data, data...); len(w.data) > maxReply {
+	w.data = append(w.data, data...)
+	if len(w.data) > maxReply {
 		return fmt.Errorf("the reply is over %d MiB", maxReply>>20)
 	}
 	return nil

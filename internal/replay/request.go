@@ -103,7 +103,8 @@ func (c *conversation) request(turn int, answer string) request {
 // whole adapts a request from a file: its model if it must be, and its output length if one is set.
 func (c *conversation) whole(r *request) Fields {
 	fields := maps.Clone(c.Body)
-	if r.path = c.bench.pathOf(c.Item); !c.bench.keepsModel(c.Item) {
+	r.path = c.bench.pathOf(c.Item)
+	if !c.bench.keepsModel(c.Item) {
 		fields["model"] = marshal(c.bench.client.Model)
 	}
 	if r.output > 0 {

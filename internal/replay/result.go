@@ -152,7 +152,8 @@ func (r *run) result(elapsed time.Duration, interrupted bool) *Result {
 		every[p] = float64(p)
 	}
 	for name, d := range latencies {
-		if result.Latency[name] = d.stats(percentiles); d.offered > 0 {
+		result.Latency[name] = d.stats(percentiles)
+		if d.offered > 0 {
 			result.Quantiles[name] = d.percentiles(every...)
 		}
 	}

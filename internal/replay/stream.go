@@ -36,7 +36,8 @@ func (c *Client) stream(ctx context.Context, r request, due time.Time, timeout t
 	defer cancel()
 	s := streamReader{client: c, due: due, keepText: keepText, choices: r.choices, hangUp: cancel}
 	outcome := timing.OK
-	if s.err = s.receive(limited, r); s.err != nil {
+	s.err = s.receive(limited, r)
+	if s.err != nil {
 		if outcome = timing.Failed; ctx.Err() != nil {
 			outcome = timing.Cancelled
 		}

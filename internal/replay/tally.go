@@ -137,7 +137,8 @@ func (t *tally) close(sent request, r reply, due time.Time, conversation, turn i
 	case timing.Cancelled:
 		t.cancelled++
 	default:
-		if t.failed++; errors.Is(r.err, errInStream) {
+		t.failed++
+		if errors.Is(r.err, errInStream) {
 			t.inStream++
 			t.firstInStream = cmp.Or(t.firstInStream, detail.Error)
 		} else {
@@ -171,7 +172,8 @@ func (t *tally) succeed(sent request, r reply, start time.Duration) {
 			t.itl.add(ms(gap))
 		}
 	}
-	if t.chunks += r.Events; r.Events+r.textless >= r.OutputTokens { // each token had a chunk, though some had no text
+	t.chunks += r.Events
+	if r.Events+r.textless >= r.OutputTokens { // each token had a chunk, though some had no text
 		t.chunks += max(0, r.OutputTokens-r.Events)
 	}
 	t.good += count(t.options.Goodput.met(r.Record))

@@ -94,7 +94,8 @@ func (c *Client) writer(ctx context.Context, path string, lines []string) (write
 		text.tokens[i] = max(1, tokens-r.overhead-1)
 	}
 	return func(row workload.Row, index int, seed uint64) string {
-		if row.Prompt = max(1, row.Prompt-r.overhead); lines != nil {
+		row.Prompt = max(1, row.Prompt-r.overhead)
+		if lines != nil {
 			return text.write(row, index, seed)
 		}
 		return workload.Prose{Seed: seed, Scale: r.scale}.Text(row, index)

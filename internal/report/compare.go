@@ -186,7 +186,8 @@ func (c *Comparison) addPair(before, after repeats) {
 	failing := false
 	for _, m := range comparedMetrics() {
 		var row figureChange
-		if row.before, row.after = measurePair(before, after, m.key); math.IsNaN(row.before.value + row.after.value) {
+		row.before, row.after = measurePair(before, after, m.key)
+		if math.IsNaN(row.before.value + row.after.value) {
 			continue
 		}
 		if m.key == "failed" {

@@ -180,7 +180,8 @@ func lengthCharts(runs []Run) []Chart {
 			if ttft[name] == nil {
 				names = append(names, name)
 			}
-			if ttft[name] = append(ttft[name], Point{X: float64(q.PromptTokens), Y: q.TTFT}); q.TPOT > 0 {
+			ttft[name] = append(ttft[name], Point{X: float64(q.PromptTokens), Y: q.TTFT})
+			if q.TPOT > 0 {
 				tpot[name] = append(tpot[name], Point{X: float64(q.PromptTokens), Y: q.TPOT})
 			}
 		}

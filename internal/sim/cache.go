@@ -77,7 +77,8 @@ func (c *cache) share(id uint64, tokens int) slot {
 
 func (c *cache) pin(s slot) {
 	b := &c.blocks[s]
-	if b.refs++; b.refs == 1 {
+	b.refs++
+	if b.refs == 1 {
 		c.unlink(s)
 		c.held += int(b.tokens)
 	}
@@ -85,7 +86,8 @@ func (c *cache) pin(s slot) {
 
 func (c *cache) unpin(s slot) {
 	b := &c.blocks[s]
-	if b.refs--; b.refs > 0 {
+	b.refs--
+	if b.refs > 0 {
 		return
 	}
 	b.prev, b.next = c.blocks[0].prev, 0

@@ -140,7 +140,8 @@ func (e *Engine) Advance(now time.Duration) iter.Seq[Event] {
 	e.catchUp(now)
 	return func(yield func(Event) bool) {
 		for e.taken < len(e.events) {
-			if e.taken++; !yield(e.events[e.taken-1]) {
+			e.taken++
+			if !yield(e.events[e.taken-1]) {
 				return
 			}
 		}

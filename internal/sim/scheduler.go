@@ -144,7 +144,8 @@ func (e *Engine) prefill(r *Request, b *batch) {
 func (e *Engine) admit(r *Request, room int) bool {
 	tokens := r.Prompt + r.generated
 	hits, held := e.cache.match(r.shared[:0], r.reusable())
-	if r.shared = hits[:0]; tokens-held > room {
+	r.shared = hits[:0]
+	if tokens-held > room {
 		return false
 	}
 	for _, s := range hits {

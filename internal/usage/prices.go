@@ -42,7 +42,8 @@ func parsePrice(text string) (p Price, err error) {
 		return p, strconv.ErrSyntax
 	}
 	for i, into := range []*float64{&p.Prompt, &p.Cached, &p.Output} {
-		if *into, err = strconv.ParseFloat(strings.TrimSpace(numbers[i]), 64); err != nil || !(*into >= 0) || math.IsInf(*into, 0) {
+		*into, err = strconv.ParseFloat(strings.TrimSpace(numbers[i]), 64)
+		if err != nil || !(*into >= 0) || math.IsInf(*into, 0) {
 			return p, strconv.ErrSyntax
 		}
 	}

@@ -54,7 +54,8 @@ func (g *coder) converse(t thread, input, turns int, delegates bool) Conversatio
 			break
 		}
 		turn := Turn{Row: g.rows[0]}
-		if g.rows = g.rows[:0]; c != nil {
+		g.rows = g.rows[:0]
+		if c != nil {
 			turn.Pause = seconds(3 + 7*math.Exp(1.9*g.NormFloat64()))
 		}
 		for c != nil && delegates && g.Float64() < subagentShare {

@@ -101,7 +101,8 @@ func MarkShared(all []Conversation) {
 				if known && (owner == i || owner == several) {
 					break // and so are all blocks before it
 				}
-				if owners[id] = i; known {
+				owners[id] = i
+				if known {
 					owners[id] = several
 				}
 			}

@@ -98,7 +98,8 @@ func openStore(path string) (*store, error) {
 }
 
 func (s *store) put(key string, m measured) error {
-	if s.results[key] = m; s.path == "" {
+	s.results[key] = m
+	if s.path == "" {
 		return nil
 	}
 	data, err := json.Marshal(s.results)

@@ -62,7 +62,8 @@ func run(engine string, workloads, fleets, searched []string, seed uint64, path 
 			if _, err := fmt.Sscanf(fleet, "%d+%d", &s.BF16, &s.FP8); err != nil {
 				return fmt.Errorf("fleet %q: %w", fleet, err)
 			}
-			if s.Rows, _, err = (plan.Source{Name: name, Seed: seed}).Load(ctx, s.BF16+s.FP8); err != nil {
+			s.Rows, _, err = (plan.Source{Name: name, Seed: seed}).Load(ctx, s.BF16+s.FP8)
+			if err != nil {
 				return err
 			}
 			if err := s.Validate(); err != nil {

@@ -94,7 +94,8 @@ func (r *rig) generate(body string) (out result) {
 	lines := bufio.NewScanner(res.Body)
 	for lines.Scan() {
 		data := strings.TrimPrefix(lines.Text(), "data: ")
-		if out.done = out.done || data == "[DONE]"; out.done || data == "" {
+		out.done = out.done || data == "[DONE]"
+		if out.done || data == "" {
 			continue
 		}
 		var chunk struct {
@@ -117,7 +118,8 @@ func (r *rig) generate(body string) (out result) {
 		}
 		out.failure, out.prompt, out.output, out.cached = chunk.Error.Message, chunk.Usage.Prompt, chunk.Usage.Output, chunk.Usage.Details.Cached
 		for _, c := range chunk.Choices {
-			if out.finish = c.Finish; c.Text+c.Delta.Content+c.Message.Content != "" {
+			out.finish = c.Finish
+			if c.Text+c.Delta.Content+c.Message.Content != "" {
 				out.pieces, out.times = append(out.pieces, c.Text+c.Delta.Content+c.Message.Content), append(out.times, time.Since(start))
 			}
 		}

@@ -81,7 +81,8 @@ func (a *announcer) announce(g *generation, blocks int) {
 	for from < blocks && a.onGPU[g.Blocks[from]] {
 		from++
 	}
-	if g.announced = blocks; from == blocks {
+	g.announced = blocks
+	if from == blocks {
 		return
 	}
 	e := a.begin("BlockStored", "GPU", g.Blocks[from:blocks], 5)

@@ -95,7 +95,8 @@ func Start(address string, options Options) (*Replica, error) {
 	r := &Replica{options: options, address: listener.Addr().String()}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.process, err = startProcess(listener, options, r.poisoned); err != nil {
+	r.process, err = startProcess(listener, options, r.poisoned)
+	if err != nil {
 		return nil, err
 	}
 	return r, nil

@@ -204,7 +204,8 @@ func (p *prompt) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, &list) != nil || len(list) != 1 {
 		return errors.New("the simulator takes one prompt a request")
 	}
-	if p.ids = nil; list[0][0] == '[' {
+	p.ids = nil
+	if list[0][0] == '[' {
 		return json.Unmarshal(list[0], &p.ids)
 	}
 	return json.Unmarshal(list[0], &p.text)
@@ -223,7 +224,8 @@ func (c *content) UnmarshalJSON(data []byte) error {
 	}
 	lines := make([]string, len(parts))
 	for i, part := range parts {
-		if lines[i] = part.Text; part.Type != "text" {
+		lines[i] = part.Text
+		if part.Type != "text" {
 			return fmt.Errorf("the simulated model takes text, not %.40q", part.Type)
 		}
 	}

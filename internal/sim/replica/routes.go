@@ -101,7 +101,8 @@ func (p *process) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 		badRequest(w, err)
 		return
 	}
-	if out.id = cmp.Or(r.Header.Get("X-Request-Id"), strings.ToLower(rand.Text()[:16])); chat {
+	out.id = cmp.Or(r.Header.Get("X-Request-Id"), strings.ToLower(rand.Text()[:16]))
+	if chat {
 		out.id = "chatcmpl-" + out.id
 	} else {
 		out.id = "cmpl-" + out.id
