@@ -43,14 +43,14 @@ func (h *hostCache) depth(n *run) float64 {
 
 // learnHostSize compares what the replica found in its caches with what was expected.
 func (p *replica) learnHostSize(e expectation, found float64) {
-	clear := clearShare*e.prompt + largestBlock
+	margin := clearShare*e.prompt + largestBlock
 	host := p.cache.host
 	switch {
 	case host == nil:
-	case e.forgotten > clear && found > e.promised+e.forgotten*hitTolerance:
+	case e.forgotten > margin && found > e.promised+e.forgotten*hitTolerance:
 		host.size = min(max(host.size, p.capacity())*hostGrowth, max(host.limit, largestHostSize*p.capacity()))
 		host.limit = max(host.limit, host.size)
-	case e.restore <= clear:
+	case e.restore <= margin:
 	case found > e.promised-e.restore*(1-hitTolerance):
 		host.size = max(host.size, min(e.depth*hostGrowth, host.limit))
 	default:

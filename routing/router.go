@@ -157,7 +157,8 @@ func (r *Router) reserve(now time.Duration, t *Ticket, o *offer) {
 	o.replica.lastPlacement = r.placements
 	o.replica.open(now, t, o)
 	o.replica.notePrompt(t, o)
-	o.replica.workingSet += t.model.conversations.seatWeight(t.followUp) * o.added(t) // until it is next counted
+	// This estimate stands until the working set is next counted.
+	o.replica.workingSet += t.model.conversations.seatWeight(t.followUp) * o.added(t)
 	if !t.isLeg { // A split request counts once.
 		t.model.fairness.placed += t.size()
 		t.model.conversations.seat(t)

@@ -164,7 +164,7 @@ func TestOnlyKubernetesPoolsGetRights(t *testing.T) {
 
 // With "auto", vLLM would give the BF16 pool an FP8 cache if the checkpoint asks for one.
 func TestEachPoolNamesItsKVCacheType(t *testing.T) {
-	manifests := string(must(helm("template", example)))
+	manifests := must(helm("template", example))
 	for _, dtype := range []string{"bfloat16", "fp8"} {
 		if n := strings.Count(manifests, `"--kv-cache-dtype=`+dtype+`"`); n != 1 {
 			t.Errorf("%d pools have a KV cache in %s", n, dtype)

@@ -41,6 +41,16 @@ func configView(cfg *config.Config) section {
 	delete(view, "splits")
 	delete(view, "model_slos")
 
+	pools := []section{}
+	for _, p := range cfg.Pools {
+		pool := sectionOf(p)
+		if p.MooncakePort == 0 {
+			delete(pool, "mooncake_port")
+		}
+		pools = append(pools, pool)
+	}
+	view["pools"] = pools
+
 	tenants := []section{}
 	for _, t := range cfg.Tenants {
 		tenants = append(tenants, tenantView(t))

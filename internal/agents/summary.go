@@ -52,9 +52,10 @@ func (s *score) add(turn *Turn, r timing.Record, met func(timing.Record) bool) {
 	}
 	waits.TotalWait += milliseconds(wait)
 	waits.LongestWait = max(waits.LongestWait, milliseconds(wait))
-	if r.Outcome == timing.Cancelled { // only its wait is known
+	switch r.Outcome {
+	case timing.Cancelled: // Only its wait is known.
 		r = timing.Record{Outcome: timing.OK, TTFT: wait, Duration: wait, Events: 1}
-	} else if r.Outcome == timing.OK {
+	case timing.OK:
 		waits.Turns++
 		s.prompt, s.cached, s.cachedKnown = s.prompt+turn.Prompt, s.cached+r.CachedTokens, s.cachedKnown || r.CachedKnown
 		s.reusable += turn.reusable

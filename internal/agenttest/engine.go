@@ -34,11 +34,11 @@ const tokensPerEvent = 3
 
 // Script returns the message that makes the model give this answer. Each call is given as its arguments.
 func Script(thought, text string, calls ...string) string {
-	script := renderThought(thought) + text
+	lines := []string{renderThought(thought) + text}
 	for _, arguments := range calls {
-		script += "\n" + string(callStart) + arguments + string(callEnd)
+		lines = append(lines, string(callStart)+arguments+string(callEnd))
 	}
-	return script
+	return strings.Join(lines, "\n")
 }
 
 func renderThought(thought string) string {

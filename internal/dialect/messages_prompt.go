@@ -148,19 +148,20 @@ func (r *messagesRequest) chats() (bodies [][]byte) {
 
 // turns returns the chat's messages. Where a template allows only one system message, vLLM merges all into the first.
 func (r *messagesRequest) turns(mergeSystem bool) (all []chatMessage) {
-	system := r.System.systemText()
+	var system strings.Builder
+	system.WriteString(r.System.systemText())
 	for _, m := range r.Messages {
 		switch {
 		case m.Role != "system":
 			all = appendTurn(all, m.Role, m.Content)
 		case mergeSystem:
-			system += m.Content.systemText()
+			system.WriteString(m.Content.systemText())
 		case m.Content.systemText() != "":
 			all = append(all, chatMessage{Role: m.Role, Content: jsonscan.Quote(m.Content.systemText())})
 		}
 	}
-	if system != "" {
-		all = slices.Insert(all, 0, chatMessage{Role: "system", Content: jsonscan.Quote(system)})
+	if system.Len() > 0 {
+		all = slices.Insert(all, 0, chatMessage{Role: "system", Content: jsonscan.Quote(system.String())})
 	}
 	return all
 }

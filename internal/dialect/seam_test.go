@@ -97,7 +97,7 @@ func TestStopStringAcrossTheSeamEndsTheAnswer(t *testing.T) {
 		events, err := answerOf(a.path, &c.request, seam.Edits...)
 		err = errors.Join(err, c.join(seam, events))
 		got, failure := agenttest.Read(a.path, c.stream)
-		if err != nil || failure != nil || got.Text != "ab«" || !strings.Contains("stop_sequence completed", got.Finish) {
+		if err != nil || failure != nil || got.Text != "ab«" || !slices.Contains([]string{"stop", "stop_sequence", "completed"}, got.Finish) {
 			t.Errorf("%s: %+v, %v, %v in:\n%s", a.path, got, err, failure, c.stream)
 		}
 	}
@@ -148,7 +148,7 @@ func FuzzSeam(f *testing.F) {
 		var reader sse.Reader
 		for event := range strings.SplitAfterSeq(first, "\n\n") {
 			quick, full := c.dialect.Read(&reader, []byte(event)), c.dialect.Read(new(sse.Reader), []byte(event))
-			if fmt.Sprint(quick.Text, quick.Thought, quick.Output, quick.Calls) != fmt.Sprint(full.Text, full.Thought, full.Output, full.Calls) {
+			if fmt.Sprint(string(quick.Text), quick.Thought, quick.Output, quick.Calls) != fmt.Sprint(string(full.Text), full.Thought, full.Output, full.Calls) {
 				t.Fatalf("%q:\n got %+v\nwant %+v", event, quick, full)
 			}
 			c.send([]byte(event))

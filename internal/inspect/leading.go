@@ -16,7 +16,8 @@ func (p *promptReader) readTools() {
 		p.tools = append(p.tools[:0], s.Compact(&p.scratch)...)
 		return
 	}
-	out := append(p.tools[:0], '[')
+	out := p.tools[:0]
+	out = append(out, '[')
 	for range s.Elements {
 		out = append(out, '{')
 		for key := range s.Members {
@@ -32,18 +33,19 @@ func (p *promptReader) readTools() {
 
 // joinSystem returns the blocks of a Messages system prompt as the one string that vLLM makes of them.
 func (p *promptReader) joinSystem() []byte {
-	s, joined := &p.scanner, append(p.system[:0], '"')
+	s := &p.scanner
+	p.system = append(p.system[:0], '"')
 	for range s.Elements {
 		for key := range s.Members {
 			if string(key) != "text" {
 				continue
 			}
 			if text := p.readString(); !bytes.HasPrefix(text, billingPrefix) {
-				joined = append(joined, text...)
+				p.system = append(p.system, text...)
 			}
 		}
 	}
-	p.system = append(joined, '"')
+	p.system = append(p.system, '"')
 	return p.system
 }
 

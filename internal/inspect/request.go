@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -189,7 +190,7 @@ func (r *Request) Value(field Field) []byte {
 func (r *Request) Text(field Field) string { return text(r.Value(field)) }
 
 func (r *Request) last(field Field) *member {
-	for i := len(r.members) - 1; i >= 0; i-- {
+	for i := range slices.Backward(r.members) {
 		if r.members[i].field == field {
 			return &r.members[i]
 		}
