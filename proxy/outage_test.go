@@ -33,6 +33,36 @@ func TestAShortOutageFailsNoRequest(t *testing.T) {
 	}
 }
 
+func TestAShortOutageBehindAnIngressFailsNoRequest(t *testing.T) {
+	run(t, "", equal(1, vllm.Config{}), func(g *rig) {
+		g.must(chat("hello", 5))
+		away := vllm.Fixed(http.StatusServiceUnavailable, "no healthy upstream")
+		g.replicas[0].Update(func(c *vllm.Config) { c.Routes = routes{"/health": away, vllm.ChatPath: away} })
+		time.AfterFunc(time.Second, func() { g.replicas[0].Update(func(c *vllm.Config) { c.Routes = nil }) })
+		same(g, "the text", g.must(chat("hello", 5)).text, vllm.Words(5))
+	})
+}
+
+func TestACallThatRunsNoModelGetsNoMoreThanItsTimeout(t *testing.T) {
+	fleet := replicas{{Routes: routes{"/tokenize": vllm.Silent}}}
+	run(t, "timeouts: {first_token: 3s}\nfailover: {attempts: 1}", fleet, func(g *rig) {
+		defer g.finish(g.send(chat("hello", 2500)))
+		r := g.do(request{path: "/tokenize", members: object{"prompt": "hello"}})
+		g.refused(r, http.StatusGatewayTimeout)
+		between(g, "the wait", r.took, 3*time.Second, 4*time.Second)
+	})
+}
+
+func TestAStreamIsNoSuccessUntilEachOfItsChoicesHasFinished(t *testing.T) {
+	half := func(c *vllm.Call) {
+		c.Write(`data: {"choices":[{"index":1,"delta":{"content":"a"}}]}` + "\n\n")
+		c.Write(`data: {"choices":[{"index":0,"delta":{"content":"b"},"finish_reason":"stop"}]}` + "\n\ndata: [DONE]\n\n")
+	}
+	run(t, "", replicas{{Script: half}}, func(g *rig) {
+		same(g, "the outcome", g.record(g.do(chat("hello", 5).with("n", 2))).Outcome, "failed")
+	})
+}
+
 func TestALongOutageIsReported(t *testing.T) {
 	for settings, wait := range map[string]time.Duration{"": 10 * time.Second, "timeouts: {outage: 0}": 0, "timeouts: {first_token: 3s}": 3 * time.Second} {
 		run(t, settings, equal(1, vllm.Config{}), func(g *rig) {
@@ -62,12 +92,13 @@ func TestARequestThatCannotMoveIsLeftToFinish(t *testing.T) {
 		request  request
 	}
 	each(t, map[string]situation{
-		"no other replica":            {"", 1, chat("hello", 10)},
-		"none for a whole reply":      {"", 1, chat("hello", 10).whole()},
-		"a stream that is bound":      {"failover: {resume: false}", 2, chat("hello", 10)},
-		"one that cannot be resumed":  {"", 2, chat("hello", 10).with("logprobs", true)},
-		"JSON that has been streamed": {"failover: {hold: false}", 2, chat("hello", 10).with("response_format", object{"type": "json_object"})},
-		"no attempt that is left":     {"failover: {attempts: 1}", 2, chat("hello", 10).whole()},
+		"no other replica":                      {"", 1, chat("hello", 10)},
+		"none for a whole reply":                {"", 1, chat("hello", 10).whole()},
+		"a stream that is bound":                {"failover: {resume: false}", 2, chat("hello", 10)},
+		"one that cannot be resumed":            {"", 2, chat("hello", 10).with("logprobs", true)},
+		"JSON that has been streamed":           {"failover: {hold: false}", 2, chat("hello", 10).with("response_format", object{"type": "json_object"})},
+		"a prompt with no place for the answer": {"", 2, chat("hello", 10).with("add_generation_prompt", false)},
+		"no attempt that is left":               {"failover: {attempts: 1}", 2, chat("hello", 10).whole()},
 	}, func(t *testing.T, s situation) {
 		stopsGracefully := func(c *vllm.Call) {
 			c.Emit(1)
@@ -131,11 +162,14 @@ func TestOutputThatIsWithheldIsNoStall(t *testing.T) {
 
 func TestTheStatusAndTheStateDecideWhateverTheWords(t *testing.T) {
 	says := func(status int) script { return func(c *vllm.Call) { c.Error(status, "Computer says no.") } }
-	t.Run("a long prompt moves up", func(t *testing.T) {
-		small := vllm.Config{MaxModelLen: 8192, Routes: routes{vllm.ChatPath: vllm.Fixed(400, `{"message":"Computer says no."}`)}}
+	each(t, map[string]int{"a long prompt moves up": 400, "also after 413": 413, "also after 422": 422}, func(t *testing.T, status int) {
+		small := vllm.Config{MaxModelLen: 8192, Routes: routes{vllm.ChatPath: vllm.Fixed(status, `{"message":"Computer says no."}`)}}
 		run(t, "", replicas{small, {CacheDtype: "fp8"}}, func(g *rig) {
 			g.must(chat(vllm.Dense(1, 12_000), 10))
-			same(g, "the status of a short mistake", g.do(chat("hello", 10)).status, http.StatusBadRequest)
+			same(g, "the status of a short mistake", g.do(chat("hello", 10)).status, status)
+			g.replicas[1].Kill()
+			g.pass(15 * time.Second)
+			same(g, "the status of a long one with no larger replica up", g.do(chat(g.text(3000), 10)).status, status)
 		})
 	})
 	t.Run("a missing feature is the client's error", func(t *testing.T) {

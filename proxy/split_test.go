@@ -255,7 +255,11 @@ func TestAnIncompleteTicketIsNeverForwarded(t *testing.T) {
 func TestATicketIsNeitherSentAgainNorQuoted(t *testing.T) {
 	each(t, map[string]func(http.ResponseWriter){
 		"the connection breaks": func(http.ResponseWriter) { panic(http.ErrAbortHandler) },
-		"an error quotes it":    func(w http.ResponseWriter) { http.Error(w, wholeTicket, http.StatusBadRequest) },
+		"an error event quotes it": func(w http.ResponseWriter) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			fmt.Fprintf(w, "data: {\"error\":{\"code\":400,\"message\":%q}}\n\n", wholeTicket)
+		},
+		"an error quotes it": func(w http.ResponseWriter) { http.Error(w, wholeTicket, http.StatusBadRequest) },
 	}, func(t *testing.T, fault func(http.ResponseWriter)) {
 		decoder := &recorder{answer: func(w http.ResponseWriter, hasTicket bool) {
 			if hasTicket {

@@ -49,6 +49,13 @@ func (o *offer) needsNoRoom(t *Ticket) bool {
 	return seated || o.added(t) <= t.model.shortTokens || o.match.tokens >= warmShare*t.prompt || p.NoPrefixCache || p.KVTokens == 0
 }
 
+// needsNoRoomSomewhere also looks at the replicas that take no request just now. A turn that is cached on one waits only for that.
+func (r *Router) needsNoRoomSomewhere(now time.Duration, t *Ticket) bool {
+	offers := r.eligible(now, t)
+	r.matchPrefixes(t, offers)
+	return slices.ContainsFunc(offers, func(o offer) bool { return o.needsNoRoom(t) })
+}
+
 // admitting returns the offers whose replicas have a place for t's conversation. If there are none, t is to be held.
 func (r *Router) admitting(now time.Duration, t *Ticket, offers []offer) []offer {
 	if r.score != nil || r.options.NoAdmission || t.prompt <= t.model.shortTokens {

@@ -238,3 +238,41 @@ func TestACachedTurnWaitsForItsOwnReplicaAndHoldsUpNoOther(t *testing.T) {
 		t.Errorf("%d turns were placed, want only the one whose replica is free", len(placed))
 	}
 }
+
+func TestASeatedTurnAtItsReplicasLimitIsNotHeld(t *testing.T) {
+	g := newRig(t, Options{ReplicaConcurrency: 1}, smallCaches(2)...)
+	seated := g.converse(8, asItIs)
+	for range 3 {
+		g.now += 20 * time.Second
+		g.nextTurns(seated)
+	}
+	running := g.stream(g.extend(seated[0], 10))
+	for _, q := range seated[1:] {
+		ticket := g.submit(g.extend(q, 10))
+		if ticket.held {
+			t.Error("a seated turn waits for room")
+		}
+		g.cancel(ticket)
+	}
+	g.cancel(running)
+}
+
+// oneAnswer is a source of KV events that says the same of every prompt.
+type oneAnswer struct{ held Held }
+
+func (a *oneAnswer) Used(uint64) Chain { return a }
+
+func (a *oneAnswer) Held(int) Held { return a.held }
+
+func TestACacheThatWasResetHasRoomAtOnce(t *testing.T) {
+	g, seated := seatFour(t, Options{}, asItIs)
+	engine := &oneAnswer{Held{GPU: 2 * turnTokens, Host: 2 * turnTokens}}
+	g.FollowCache(g.now, g.replicas[0].ID, engine)
+	g.nextTurns(seated)
+	cold := g.submit(g.prompt(turnTokens))
+	if !cold.held {
+		t.Fatal("a new conversation found room in a full cache")
+	}
+	engine.held = Held{}
+	between(t, "the wait in seconds", g.waitOf(cold, nil).Seconds(), 0, 1)
+}

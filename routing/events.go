@@ -161,3 +161,17 @@ func (f *followed) margin(s *prefixTree) float64 {
 	}
 	return 1
 }
+
+// dropLost forgets the oldest runs, as far as the engine has said that none of its caches has them, as after a reset.
+func (f *followed) dropLost(s *prefixTree) {
+	for f.source != nil && s.idle.next != &s.idle {
+		w := s.idle.next.witness
+		if w == nil {
+			return
+		}
+		if held := w.Held(int(w.total)); held.GPU > 0 || held.Host > 0 {
+			return
+		}
+		s.drop(s.idle.next)
+	}
+}

@@ -98,12 +98,14 @@ func (r *Router) try(now time.Duration, t *Ticket) (held bool, err error) {
 	if len(offers) == 0 {
 		return false, ErrNoReplica
 	}
+	eligible := len(offers)
 	if offers = r.available(now, t, offers); len(offers) == 0 {
 		return false, nil
 	}
+	someBusy := len(offers) < eligible
 	r.matchPrefixes(t, offers)
 	if offers = r.admitting(now, t, offers); len(offers) == 0 {
-		return true, nil
+		return !someBusy || !r.needsNoRoomSomewhere(now, t), nil
 	}
 	if r.trySplit(now, t, offers) {
 		return false, nil

@@ -57,6 +57,7 @@ func (r *Router) workingSetOf(now time.Duration, p *replica) float64 {
 		tokens += p.queuedWarm
 	}
 	tree, _ := p.largestCache()
+	p.events.dropLost(tree)
 	seatTime := known.seatTime(&r.options)
 	for n := tree.idle.prev; n != &tree.idle && now-n.usedAt < seatTime; n = n.prev {
 		tokens += weigh(n.followUp, n.tokens+n.answer) * (1 - float64(now-n.usedAt)/float64(seatTime))

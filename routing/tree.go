@@ -152,7 +152,7 @@ func (s *prefixTree) newRun(blocks int) *run {
 
 // split cuts a new parent off the front of n, so that pointers to n still mean the same path.
 func (s *prefixTree) split(n *run, blocks int, tokens float64) *run {
-	head := &run{tokens: min(max(tokens, 0), n.tokens), parent: n.parent, children: 1, users: n.users, born: n.born, uses: n.uses}
+	head := &run{witness: n.witness, tokens: min(max(tokens, 0), n.tokens), parent: n.parent, children: 1, users: n.users, born: n.born, uses: n.uses}
 	head.hashes = append(head.hashes, n.hashes[:blocks]...) // a copy, since the head outlives the tail
 	n.hashes, n.tokens, n.parent = n.hashes[blocks:], n.tokens-head.tokens, head
 	s.runs[head.hashes[0]], s.runs[n.hashes[0]] = head, n

@@ -59,7 +59,7 @@ func TestEachFaultGivesItsFinding(t *testing.T) {
 		"no connector":       {settings: `pools: [{name: p, role: decode, backends: ["http://r:8000"]}]`, want: "problem no_connector"},
 		"no partner":         {replica: vllm.Config{NIXL: true}, settings: `pools: [{name: p, role: decode, backends: ["http://r:8000"]}]`, want: "problem no_partner"},
 		"a mismatched pair": {
-			replica: vllm.Config{NIXL: true}, want: "problem mismatched_pair",
+			replica: vllm.Config{NIXL: true}, want: "problem mismatched_pair, advice mismatched_pair",
 			settings: `pools: [{name: p, role: prefill, backends: ["http://r:8000"]}, {name: q, backends: ["http://fp8:8000"]}]`,
 		},
 		"no bootstrap server": {

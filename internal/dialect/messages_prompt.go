@@ -86,7 +86,7 @@ func (c content) texts() (all []string) {
 }
 
 func (c content) systemText() string {
-	return strings.Join(slices.DeleteFunc(c.texts(), func(text string) bool { return strings.HasPrefix(text, "x-anthropic-billing-header") }), "")
+	return strings.Join(slices.DeleteFunc(c.texts(), func(text string) bool { return strings.HasPrefix(text, inspect.BillingPrefix) }), "")
 }
 
 type chatRequest struct {

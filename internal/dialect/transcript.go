@@ -21,12 +21,13 @@ type Transcript struct {
 	Finishes int
 	Usage    bool // the usage chunk has come
 
-	dialect Dialect
-	request *inspect.Request
-	opening buffers.Buffer // the payload of the first event
-	events  int
-	stopped bool   // The answer has ended before its limit of tokens,
-	stop    string // and at this stop string, if at any.
+	dialect   Dialect
+	request   *inspect.Request
+	opening   buffers.Buffer // the payload of the first event
+	events    int
+	lastIndex int    // of the choices that have begun
+	stopped   bool   // The answer has ended before its limit of tokens,
+	stop      string // and at this stop string, if at any.
 
 	kept                  buffers.Buffer // thoughts and then text, still escaped
 	thoughtFrom, textFrom int            // in kept; thoughts before thoughtFrom were begun again
@@ -67,6 +68,7 @@ func (t *Transcript) Add(event []byte, c *sse.Chunk) []byte {
 		event = restamp(t, event, c)
 	}
 	t.events++
+	t.lastIndex = max(t.lastIndex, c.LastIndex)
 	if t.events == 1 {
 		t.opening.Append(sse.Data(event))
 		if c.Mark == sse.Opening {
@@ -128,7 +130,10 @@ func (t *Transcript) HasThought() bool { return t.textFrom > 0 }
 func (t *Transcript) Size() int { return len(t.kept.Bytes) - t.thoughtFrom }
 
 // MayEnd reports whether a stream that closes after so many more finish reasons is a whole answer, and not one that broke off.
-func (t *Transcript) MayEnd(finishes int) bool { return t.Finishes+finishes > 0 || t.dialect == Plain }
+// Every choice that has begun must have finished.
+func (t *Transcript) MayEnd(finishes int) bool {
+	return t.Finishes+finishes > t.lastIndex || t.dialect == Plain
+}
 
 // Obstacle says what keeps another replica from finishing the answer, or is empty if nothing does.
 func (t *Transcript) Obstacle() string {
@@ -153,7 +158,8 @@ func (t *Transcript) LaterObstacle() string {
 // If not, it could only repeat that output, which fails whenever sampling gives other words.
 func (t *Transcript) Continuable() bool {
 	needsTokenIDs := t.dialect == Messages || t.dialect == Choices && !t.HasText()
-	return (!t.HasText() || !t.request.Constrained()) && (!needsTokenIDs || t.request.Media == 0)
+	hasPlace := t.dialect != Choices || t.request.TakesAnswer()
+	return hasPlace && (!t.HasText() || !t.request.Constrained()) && (!needsTokenIDs || t.request.Media == 0)
 }
 
 // Obstruct notes that the stream cannot move from now on, and why.

@@ -82,6 +82,7 @@ func (e *engineTable) observe(now time.Duration, p *Replica, before fleet.Report
 	if report.ModelsChanged || report.Cache != before.Cache {
 		e.add(now, p)
 	}
+	p.connector.noteRanks(now, before.Engines, report.Engines)
 	for rank, id := range p.engines {
 		if report.Restarted || before.Paused && !report.Paused { // Sleep and pause empty the cache too.
 			e.router.Restarted(now, id)

@@ -25,6 +25,7 @@ type Lease struct {
 	events       atomic.Int64
 	pausedSince  int64 // what waitingSince was before Pause
 	movable      atomic.Bool
+	generates    atomic.Bool
 
 	Replica   *Replica
 	Placement routing.Placement
@@ -83,6 +84,9 @@ func (l *Lease) Do(request [][]byte, r http1.Receiver) error {
 
 // SetMovable says whether the request could go on elsewhere if its call were ended now. At first it could not.
 func (l *Lease) SetMovable(movable bool) { l.movable.Store(movable) }
+
+// SetGenerates says whether the next call runs the model. Only such a call may outlast its timeout while the engine works.
+func (l *Lease) SetGenerates(generates bool) { l.generates.Store(generates) }
 
 // Pause stops counting silence against the replica, for a write to a client that may be slow. Resume must follow.
 func (l *Lease) Pause() { l.pausedSince = l.waitingSince.Swap(notWaiting) }

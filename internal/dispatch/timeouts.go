@@ -68,7 +68,7 @@ func (l *Lease) overdue(now time.Duration) error {
 		return errReleased
 	case l.replicaLost(now, silence) && l.canMove(), l.ticketMayBeStale(now):
 		return ErrLost
-	case silence <= limit, silence <= patience*limit && l.mayBeOnItsWay(now, limit):
+	case silence <= limit, silence <= patience*limit && l.generates.Load() && l.mayBeOnItsWay(now, limit):
 		return nil
 	}
 	return err

@@ -1,10 +1,7 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/kvrouter/kvrouter/config"
@@ -31,7 +28,8 @@ type connector struct {
 	strikes      int
 	pausedUntil  time.Duration
 
-	heardAt, backAt time.Duration // its last answer to a probe, and the first after a long silence
+	rankMovedAt     []time.Duration // when each data-parallel engine last showed progress
+	heardAt, backAt time.Duration   // its last answer to a probe, and the first after a long silence
 }
 
 // followConnector tells routing with which replicas p can exchange KV. It follows each report.
@@ -93,9 +91,7 @@ func (d *Dispatcher) assignPrefill(now time.Duration, l *Lease) {
 	leg.waitingSince.Store(notWaiting)
 	d.assign(now, leg)
 	p := leg.Replica
-	host, _, _ := net.SplitHostPort(p.address)
-	port := cmp.Or(p.pool.MooncakePort, config.DefaultMooncakePort)
-	l.prefill = &Prefill{leg, p.report.Cache.Connector(p.pool), net.JoinHostPort(host, strconv.Itoa(port))}
+	l.prefill = &Prefill{leg, p.report.Cache.Connector(p.pool), fleet.MooncakeBootstrap(p.address, p.pool)}
 }
 
 // TakePrefill returns the first leg of a split request, or nil. The caller must close it. Its call ends when ctx does.
@@ -142,7 +138,23 @@ func (l *Lease) ticketMayBeStale(now time.Duration) bool {
 	if l.Placement.Split == nil || l.reported > 0 || !l.Replica.report.Load.Progress.Known {
 		return false
 	}
-	return min(l.silence(now), now-l.Replica.tracker.LastProgress()) > 2*outOfTouch
+	movedAt := l.Replica.tracker.LastProgress()
+	if ranks := l.Replica.connector.rankMovedAt; l.rank != noRank && l.rank < len(ranks) {
+		movedAt = ranks[l.rank]
+	}
+	return min(l.silence(now), now-movedAt) > 2*outOfTouch
+}
+
+// noteRanks compares the counters of a replica's data-parallel engines with those of the report before.
+func (c *connector) noteRanks(now time.Duration, before, after []fleet.Load) {
+	if len(c.rankMovedAt) != len(after) {
+		c.rankMovedAt = make([]time.Duration, len(after))
+	}
+	for rank := range min(len(before), len(after)) {
+		if after[rank].Progress != before[rank].Progress {
+			c.rankMovedAt[rank] = now
+		}
+	}
 }
 
 // NoteTransfer counts a transfer for or against the replicas that took part.

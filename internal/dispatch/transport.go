@@ -85,6 +85,13 @@ func (t *transport) AppendRequestLine(head []byte, method, route string) []byte 
 // Probe asks the replica for its health now. The Dispatcher knows the result by the time that it returns.
 func (t *transport) Probe() (alive bool) { return t.link.Load().watcher.ProbeNow(context.Background()) }
 
+// ProbeBriefly is Probe for a replica that is probably alive, and must hold no request up.
+func (t *transport) ProbeBriefly() {
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	t.link.Load().watcher.ProbeNow(ctx)
+}
+
 // ProbeAfterRefusal waits briefly to learn whether a replica that could not be connected to is dead.
 // A server that is going down closes its port first, so it may pass one more probe on an open connection.
 func (t *transport) ProbeAfterRefusal() {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net"
+	"strconv"
 
 	"github.com/kvrouter/kvrouter/config"
 )
@@ -55,4 +57,10 @@ func (pages Pages) MooncakeEngine(rank int) (string, error) {
 		return "", fmt.Errorf("/query names no engine of rank %d", rank)
 	}
 	return ranks[rank].ID, nil
+}
+
+// MooncakeBootstrap returns the host:port of the bootstrap server of a pool's replica, given the replica's own.
+func MooncakeBootstrap(address string, pool config.Pool) string {
+	host, _, _ := net.SplitHostPort(address)
+	return net.JoinHostPort(host, strconv.Itoa(cmp.Or(pool.MooncakePort, config.DefaultMooncakePort)))
 }

@@ -40,7 +40,7 @@ func (p *promptReader) joinSystem() []byte {
 			if string(key) != "text" {
 				continue
 			}
-			if text := p.readString(); !bytes.HasPrefix(text, billingPrefix) {
+			if text := p.readString(); !bytes.HasPrefix(text, []byte(BillingPrefix)) {
 				p.system = append(p.system, text...)
 			}
 		}

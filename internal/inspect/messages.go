@@ -8,8 +8,8 @@ import (
 	"github.com/kvrouter/kvrouter/internal/jsonscan"
 )
 
-// billingPrefix begins a system block that Claude Code varies, and that vLLM leaves out of the prompt.
-var billingPrefix = []byte("x-anthropic-billing-header")
+// BillingPrefix begins a system block that Claude Code varies, and that vLLM leaves out of the prompt.
+const BillingPrefix = "x-anthropic-billing-header"
 
 // message is what was read of one message, beside the pieces of its content.
 type message struct {
@@ -132,7 +132,7 @@ func (p *promptReader) readPart() {
 
 func (p *promptReader) addText() {
 	text := p.readString()
-	if bytes.HasPrefix(text, billingPrefix) {
+	if bytes.HasPrefix(text, []byte(BillingPrefix)) {
 		p.message.billing = true
 		if p.message.noBills {
 			return

@@ -56,22 +56,33 @@ func (r *Request) Constrained() bool {
 	return slices.ContainsFunc(grammars, func(field Field) bool { return !unset(r.Value(field)) })
 }
 
+// TakesAnswer reports whether the prompt of a chat or a completion has a place for the start of an answer.
+func (r *Request) TakesAnswer() bool {
+	switch {
+	case r.Format == Completion:
+		return r.textEnd > 0
+	case r.Format != Chat || r.Messages == 0:
+		return false
+	case boolean(r.Value(continueFinalMessage)):
+		return r.textEnd > 0
+	}
+	return r.Value(addGenerationPrompt) == nil || boolean(r.Value(addGenerationPrompt))
+}
+
 // Continue returns the edits that put the start of an answer into the prompt of a chat or a completion,
 // or nil if the prompt has no place for it.
 func (r *Request) Continue(thought, answer string) []Edit {
 	escaped := jsonscan.AppendEscaped([]byte{}, []byte(answer))
 	switch {
-	case r.Format == Completion && r.textEnd > 0:
-		return []Edit{{field: PromptText, value: escaped, insert: r.textEnd}}
-	case r.Format != Chat || r.Messages == 0:
+	case !r.TakesAnswer():
 		return nil
+	case r.Format == Completion:
+		return []Edit{{field: PromptText, value: escaped, insert: r.textEnd}}
 	case boolean(r.Value(continueFinalMessage)):
-		if r.textEnd == 0 || thought != "" {
+		if thought != "" {
 			return nil
 		}
 		return []Edit{{field: Messages, value: escaped, insert: r.textEnd}}
-	case r.Value(addGenerationPrompt) != nil && !boolean(r.Value(addGenerationPrompt)):
-		return nil
 	}
 	message := fmt.Appendf(nil, `,{"role":"assistant","content":"%s"`, escaped)
 	if thought != "" {

@@ -59,9 +59,9 @@ func NewIndex() *Index {
 
 // Apply takes a batch's payload. After an error the index has missed events, and must be closed.
 func (x *Index) Apply(payload []byte) error {
-	x.mu.Lock()
-	defer x.mu.Unlock()
 	return readBatch(payload, func(e event) error {
+		x.mu.Lock() // Routing waits for this lock, so it is not held while a large batch is read.
+		defer x.mu.Unlock()
 		tier := tierOf(e.medium)
 		followed := x.blockSize > 0 && e.group == x.group
 		switch name := string(e.name); {

@@ -76,6 +76,8 @@ func decide(s situation) step {
 		return step{action: closeStream}
 	case cut != nil:
 		return step{action: keepCut, of: cut}
+	case !s.begun && last != nil && last.failure.mayBeRequestsOwn() && errors.Is(obstacle, routing.ErrNoReplica):
+		return step{action: passOn, of: last}
 	case last == nil, contained, errors.Is(obstacle, dispatch.ErrShutdown), errors.Is(obstacle, dispatch.ErrQueueWait),
 		!s.begun && (last.reason() == unreachable || last.reason() == contextLimit || errors.Is(obstacle, routing.ErrNoReplica)):
 		return step{action: refuse, obstacle: obstacle}

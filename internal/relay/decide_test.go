@@ -18,7 +18,8 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		died      = failed(broken)
 		errored   = answered(replicaError, http.StatusInternalServerError)
 		full      = answered(busy, http.StatusServiceUnavailable)
-		tooLong   = answered(contextLimit, http.StatusBadRequest)
+		tooLong   = result{failure: answeredWith(contextLimit, http.StatusBadRequest, []byte("over the context length"))}
+		large     = answered(contextLimit, http.StatusBadRequest)
 		cut       = answered(contextLimit, http.StatusOK)
 		costly    = result{failure: errored.failure, costly: true}
 		wentOn    = result{failure: died.failure, added: true}
@@ -45,6 +46,7 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		"no replica is left":                    {situation{history: history(died), blocked: routing.ErrNoReplica}, refuse},
 		"none is left in mid-stream":            {situation{history: history(died), blocked: routing.ErrNoReplica, begun: true}, reportFailed},
 		"no larger replica is up":               {situation{history: history(tooLong), blocked: routing.ErrNoReplica}, refuse},
+		"nor for an error that names no limit":  {situation{history: history(large), blocked: routing.ErrNoReplica}, passOn},
 		"the prompt is contained":               {situation{history: history(died, died), blocked: &dialect.Refusal{}}, refuse},
 		"the gateway shuts down":                {situation{history: history(died), blocked: dispatch.ErrShutdown, begun: true}, refuse},
 		"the client leaves":                     {situation{history: history(died), left: true}, drop},

@@ -109,6 +109,8 @@ func whyFailed(r *result, obstacle error) *dialect.Refusal {
 	case f.reason == timedOut:
 		status = http.StatusGatewayTimeout
 	case errors.Is(f.err, errAborted):
+	case f.reason == prefillFailed || f.reason == transferFailed:
+		what = "its leg of the split request gave nothing"
 	case f.reason == broken || f.reason == unreachable:
 		what = "its connection or its stream broke off"
 	}

@@ -3,12 +3,14 @@ package relay
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/kvrouter/kvrouter/internal/buffers"
 	"github.com/kvrouter/kvrouter/internal/clock"
 	"github.com/kvrouter/kvrouter/internal/containment"
+	"github.com/kvrouter/kvrouter/internal/dialect"
 	"github.com/kvrouter/kvrouter/internal/dispatch"
 	"github.com/kvrouter/kvrouter/internal/inspect"
 	"github.com/kvrouter/kvrouter/internal/quarantine"
@@ -61,7 +63,8 @@ func (f *failover) situation(ctx context.Context, blocked error) situation {
 	j, t := f.job, &f.answer.transcript
 	s := situation{
 		history: f.history, blocked: blocked, left: ctx.Err() != nil, begun: f.answer.begun,
-		answered: t.Finishes >= j.body.Sequences, usageOwed: !f.answer.hideUsage && !t.Usage, maxFaults: j.settings.Failover.Attempts,
+		answered: t.Finishes >= j.body.Sequences, maxFaults: j.settings.Failover.Attempts,
+		usageOwed: j.route.dialect == dialect.Choices && !f.answer.hideUsage && !t.Usage,
 	}
 	if blocked == nil && f.history[len(f.history)-1].failure != nil {
 		s.immovable = f.immovable()
@@ -231,6 +234,8 @@ func (f *failover) learnFrom(r *result) {
 	switch {
 	case why == unknownModel:
 		lease.Replica.RefreshModels()
+	case why == busy && r.failure.status == http.StatusServiceUnavailable:
+		lease.Replica.ProbeBriefly() // An ingress answers so while its replica restarts, which is then waited out.
 	case why == unreachable:
 		lease.Blame(r.failure.err)
 		lease.Replica.ProbeAfterRefusal()

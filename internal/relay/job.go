@@ -86,7 +86,7 @@ func (j *job) detached() bool { return j.route.light || j.body.Background() }
 type call struct {
 	method, path string
 	traceLines   []byte
-	body         *inspect.Request // nil for the job's own
+	body         *inspect.Request // nil for the job's own, which is the only one that runs the model
 	edits        []inspect.Edit   // beside the job's own
 }
 
@@ -109,5 +109,6 @@ func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error
 	head = append(append(lease.AppendHeaders(head, j.keyLines), j.headerLines...), c.traceLines...)
 	head = strconv.AppendInt(append(head, "Content-Length: "...), int64(size), 10)
 	pieces[0] = append(head, "\r\n\r\n"...)
+	lease.SetGenerates(!j.route.light && c.body == nil)
 	return lease.Do(pieces, receiver)
 }

@@ -40,10 +40,14 @@ func (j judge) status(status int, message []byte) reason {
 		return replicaError
 	case status == http.StatusNotFound && j.job.responseID == "" && mentions(message, "model"):
 		return unknownModel
-	case status == http.StatusBadRequest && j.canMoveUp() && j.tooLong(message):
+	case refusesInput(status) && j.canMoveUp() && j.tooLong(message):
 		return contextLimit
 	}
 	return ""
+}
+
+func refusesInput(status int) bool {
+	return status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity
 }
 
 // errorEvent is status for an error in a stream, and also returns the status that the error stands for.
@@ -68,14 +72,17 @@ func (j judge) atQueueCap(message []byte) bool {
 		mentions(message, "busy", "backlog", "queue is full", "queue full", "queued", "overload", "too many requests", "concurren", "paused")
 }
 
-// tooLong reports whether a 400 may be due to the request's length. No token is shorter than a byte, so the size decides, whatever the
+// tooLong reports whether a refusal may be due to the request's length. No token is shorter than a byte, so the size decides, whatever the
 // engine says. The words are for what the size cannot show, such as a template's own tokens. Some versions of vLLM lower
 // max_tokens to the room that is left, and then refuse that value.
 func (j judge) tooLong(message []byte) bool {
 	b := &j.job.body
-	return b.Media > 0 || b.Bytes+b.Tokens+b.MaxTokens >= j.lease.Placement.MaxLen ||
-		mentions(message, "context length", "maximum model length", "max_model_len") ||
+	return b.Media > 0 || b.Bytes+b.Tokens+b.MaxTokens >= j.lease.Placement.MaxLen || namesContextLimit(message) ||
 		mentions(message, "max_tokens must be at least 1") && !b.BadLimit()
+}
+
+func namesContextLimit(message []byte) bool {
+	return mentions(message, "context length", "maximum model length", "max_model_len")
 }
 
 // mayBeCut reports whether c ends an answer that a replica with a larger context limit might have gone on with.

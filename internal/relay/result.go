@@ -106,6 +106,11 @@ func (f *failure) isCut() bool {
 	return f.ending != nil || f.status == http.StatusOK && f.reason == contextLimit
 }
 
+// mayBeRequestsOwn reports whether only the request's size suggests that a refusal was about the context limit.
+func (f *failure) mayBeRequestsOwn() bool {
+	return f != nil && f.reason == contextLimit && f.body != nil && !namesContextLimit(f.body)
+}
+
 // isAbort reports whether the engine gave the request up without an error, as it does when it is told to stop.
 func (f *failure) isAbort() bool { return errors.Is(f.err, errAborted) }
 

@@ -132,7 +132,7 @@ func (s twoLegs) decode(ctx context.Context, ticket []byte, prefilled timing.Usa
 	f := s.failover
 	r := f.runAttempt(ctx, s.decoder, inspect.Transfer(ticket))
 	r.whole = inspect.WithoutTransfer(r.whole)
-	refused := !r.streamed && r.head.Status >= http.StatusBadRequest && r.head.Status < http.StatusInternalServerError
+	refused := r.reason() == transferFailed || r.head.Status >= http.StatusBadRequest && r.head.Status < http.StatusInternalServerError
 	if refused { // Its error may quote the ticket.
 		r.failure, r.whole = &failure{reason: transferFailed, err: errRefused}, nil
 	}
@@ -170,7 +170,7 @@ func (s twoLegs) noteDecodeFailure(r result, ticket []byte, refused bool) {
 // but a decoder that refuses a request tells the prefiller of its ticket. It reads no block.
 func (s twoLegs) free(ticket []byte) {
 	rl, from := s.failover.relay, s.failover.job
-	j := job{settings: from.settings, model: from.model, keyLines: slices.Clone(from.keyLines), headerLines: []byte("Content-Type: application/json\r\n")}
+	j := job{settings: from.settings, route: from.route, model: s.prefiller.Model, keyLines: slices.Clone(from.keyLines), headerLines: []byte("Content-Type: application/json\r\n")}
 	j.body, _ = inspect.Parse([]byte(`{"model":"kvrouter-frees-a-prompt","prompt":"-"}`), inspect.Opaque) // It is valid.
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), freeTimeout)

@@ -214,6 +214,9 @@ func (s *stream) considerError(event []byte, c *sse.Chunk) error {
 	if why != "" || t.Output {
 		return answeredWith(why, status, sse.Data(event))
 	}
+	if a.lease.Placement.Split != nil {
+		return &failure{reason: transferFailed, err: errRefused} // The error may quote the ticket.
+	}
 	s.out = append(s.out, t.ErrorEvents(status, sse.Data(event))...)
 	s.end(timing.ClientError)
 	return nil

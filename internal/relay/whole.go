@@ -15,7 +15,7 @@ const (
 )
 
 // wholeReply takes a reply that is not a stream of events. It holds the reply, so that another replica can still take over
-// and a slow client keeps no replica waiting. A reply that the memory budget has no room for is passed on as it arrives.
+// and a slow client keeps no replica waiting. An answer that the memory budget has no room for is passed on as it arrives.
 type wholeReply struct {
 	announced int // its Content-Length, or less than zero
 	passing   bool
@@ -28,7 +28,7 @@ func (w *wholeReply) feed(a *attempt, data []byte) error {
 	case w.passing:
 		return w.pass(a, data)
 	case size <= max(alwaysHeld, cap(held.Bytes)), held.ReserveSpare(max(w.announced, size, 2*cap(held.Bytes))):
-	case a.head.Status < http.StatusInternalServerError && !a.answer.sink.begun():
+	case a.head.Status < http.StatusBadRequest && !a.answer.sink.begun():
 		return w.startPassing(a, data)
 	case size > maxReply:
 		return errReplyTooLarge
@@ -62,6 +62,9 @@ func (w *wholeReply) pass(a *attempt, data []byte) error {
 
 // close ends a reply that has been passed on, after its call has ended with err.
 func (w *wholeReply) close(a *attempt, err error) (timing.Outcome, error) {
+	if err == nil && bytes.Contains(a.whole.Bytes, []byte(`"finish_reason":"abort"`)) {
+		err = errAborted
+	}
 	if err != nil && failureOf(err).reason != abandoned {
 		err = &failure{reason: notResumable, err: err}
 	}

@@ -18,9 +18,10 @@ type Chunk struct {
 	Message []byte
 	Code    int
 
-	ID, Created, Model []byte // as JSON values
+	ID []byte // as a JSON value
 
 	Choices   int
+	LastIndex int    // the highest index among its choices
 	Text      []byte // the first choice's answer text
 	Thought   []byte // the first choice's reasoning
 	Calls     bool   // it has part of a tool call, or of any other output that is neither text nor reasoning
@@ -60,17 +61,12 @@ func Parse(data []byte) Chunk {
 	}
 	c := Chunk{JSON: true}
 	for key := range s.Members {
-		switch string(key) {
-		case "created":
-			c.Created = s.Skip()
-		case "model":
-			c.Model = s.Skip()
-		case "choices":
-			for range s.Elements {
-				c.readChoice(&s)
-			}
-		default:
+		if string(key) != "choices" {
 			c.ReadMember(&s, key)
+			continue
+		}
+		for range s.Elements {
+			c.readChoice(&s)
 		}
 	}
 	if s.Finish() != nil {
@@ -121,6 +117,9 @@ func (c *Chunk) readChoice(s *jsonscan.Scanner) {
 	var calls bool
 	for key := range s.Members {
 		switch string(key) {
+		case "index":
+			index, _ := count(s)
+			c.LastIndex = max(c.LastIndex, index)
 		case "text":
 			text, _ = s.String()
 		case "finish_reason":

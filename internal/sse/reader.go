@@ -21,7 +21,7 @@ type Reader struct {
 	reasoning bool
 }
 
-// Read describes one event of a stream of choices. ID, Created and Model are set at least for a stream's first chunk.
+// Read describes one event of a stream of choices. It may leave out an ID and a LastIndex that an earlier event has had.
 func (r *Reader) Read(event []byte) (c Chunk) {
 	if r.Match(event, &c) {
 		return c

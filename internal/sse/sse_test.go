@@ -74,7 +74,7 @@ func FuzzStream(f *testing.F) {
 				got = append(got, string(event))
 				quick, full := r.Read(event), Parse(Data(event))
 				for _, c := range []*Chunk{&quick, &full} {
-					c.ID, c.Created, c.Model, c.Message, c.Code = nil, nil, nil, nil, 0
+					c.ID, c.LastIndex, c.Message, c.Code = nil, 0, nil, 0
 					c.Text, c.Thought = append([]byte(nil), c.Text...), append([]byte(nil), c.Thought...)
 				}
 				if !reflect.DeepEqual(quick, full) {
