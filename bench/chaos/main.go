@@ -1,9 +1,10 @@
 // Chaos sends requests through each gateway while replicas are killed and hung and the configuration is reloaded,
-// and checks every answer. It exits with 1 if router loses or corrupts one, or keeps anything afterwards.
+// and checks every answer. Router also follows KV events, feeds a mirror and records usage.
+// It exits with 1 if router loses or corrupts one, or keeps anything afterwards.
 //
 //	go run ./bench/chaos
-//	go run ./bench/chaos -gateways router -requests 5000 -rate 400   # the short form
-//	go run ./bench/chaos -gateways router -requests 240000 -rate 200 # a soak of 20 minutes
+//	go run ./bench/chaos -gateways router -requests 5000 -rate 400                # the short form
+//	go run ./bench/chaos -gateways router -requests 240000 -rate 200 -agents 150  # a soak of 20 minutes
 package main
 
 import (
@@ -30,19 +31,20 @@ const (
 )
 
 type plan struct {
-	requests, rate int
-	seed           uint64
+	requests, rate, agents int
+	seed                   uint64
 }
 
 func main() {
 	requests := rig.Positive("requests", 100_000, "requests to send through each gateway")
 	rate := rig.Positive("rate", 800, "requests a second")
+	agents := flag.Int("agents", 0, "coding agents that run beside the requests, on caches that are too small for them")
 	seed := flag.Uint64("seed", 1, "seed of the requests and the faults")
 	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
 		table := [][]string{{"Gateway", "Requests", "Faults", "Reloads", "Correct", "Left by the client", "Failed", "Corrupted", "Longest"}}
 		var failures error
 		for _, name := range bench.Gateways {
-			row, err := plan{*requests, *rate, *seed}.run(ctx, bench, name)
+			row, err := plan{*requests, *rate, *agents, *seed}.run(ctx, bench, name)
 			failures = errors.Join(failures, err)
 			if row != nil {
 				table = append(table, row)
@@ -55,12 +57,17 @@ func main() {
 
 // run returns a gateway's row of the table. A peer's losses are no error.
 func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string, error) {
-	fleet, err := replica.StartFleet("127.0.0.1", 0, replicas/2, replicas/2, replica.Options{Script: recite})
+	options := replica.Options{Script: recite, KVEvents: true}
+	if p.agents > 0 {
+		options.Model = smallCaches()
+	}
+	all, err := replica.StartFleet("127.0.0.1", 0, replicas/2, replicas/2+1, options)
 	if err != nil {
 		return nil, err
 	}
-	defer fleet.Close()
-	gateway, err := bench.Start(ctx, name, rig.Settings{Backends: fleet.URLs(), Stall: stall})
+	defer all.Close()
+	fleet, mirror := all[:replicas], all[replicas]
+	gateway, err := bench.Start(ctx, name, rig.Settings{Backends: fleet.URLs(), Mirror: mirror.URL(), Stall: stall})
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +91,10 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	background.Go(func() { faults.inject(faulting, p.seed) })
 	var memory []int64
 	background.Go(func() { memory = sampleMemory(faulting, gateway) })
+	var agentsErr error
+	if p.agents > 0 {
+		background.Go(func() { agentsErr = p.playAgents(ctx, bench, gateway) })
+	}
 	tally := p.send(ctx, gateway.URL, fleet[0])
 	stopFaults()
 	background.Wait()
@@ -105,7 +116,7 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	if name != rig.Router {
 		return row, nil
 	}
-	err = errors.Join(awaitRelease(ctx, gateway, before), noteRecoveries(ctx, gateway), checkMemory(memory))
+	err = errors.Join(agentsErr, awaitRelease(ctx, gateway, before), noteRecoveries(ctx, gateway), checkMemory(memory))
 	if lost := tally.count[failed] + tally.count[corrupted]; lost > 0 {
 		err = errors.Join(err, fmt.Errorf("router lost %d requests; its log ends:\n%s", lost, gateway.Log()))
 	}

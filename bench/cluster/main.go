@@ -4,6 +4,7 @@
 //
 //	go run ./bench/cluster
 //	go run ./bench/cluster -requests 200 -trials kill,roll   # the short form
+//	go run ./bench/cluster -trials upgrade -from OLD_ROUTER  # three of an earlier release are replaced
 package main
 
 import (
@@ -15,12 +16,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kvrouter/kvrouter/bench/internal/rig"
 	"github.com/kvrouter/kvrouter/internal/workload"
 )
 
-const leastShare = 0.95
+const (
+	leastShare = 0.95
+	sideBySide = 5 * time.Second // for which each mix of old and new routers serves
+)
 
 type trial struct {
 	name, title string
@@ -35,7 +40,8 @@ func trials() []trial {
 		{"shared", "Three, with Valkey", 3, true, nil},
 		{"apart", "Three, without", 3, false, nil},
 		{"kill", "Three, Valkey killed", 3, true, killValkey},
-		{"roll", "Three, replaced one by one", 3, true, roll},
+		{"roll", "Three, replaced one by one", 3, true, roll(0)},
+		{"upgrade", "Three, upgraded one by one", 3, true, roll(sideBySide)},
 	}
 }
 
@@ -46,6 +52,7 @@ func main() {
 	speed := rig.Positive("speed", 4, "how much faster than real time the fleet runs")
 	seed := flag.Uint64("seed", 1, "seed of the workload")
 	chosen := flag.String("trials", "one,shared,apart,kill,roll", "which to run")
+	from := flag.String("from", "", "the `binary` that the routers begin as, before they are replaced")
 	rig.Main(func(ctx context.Context, bench *rig.Bench) error {
 		rows, err := workload.Generate(*dataset, workload.Options{Seed: *seed, Requests: *requests, Rate: *rate})
 		rig.Require(err == nil, fmt.Sprint(err))
@@ -56,9 +63,10 @@ func main() {
 		for name := range strings.SplitSeq(*chosen, ",") {
 			i := slices.IndexFunc(trials(), func(t trial) bool { return t.name == name })
 			rig.Require(i >= 0, fmt.Sprintf("-trials: there is no %q", name))
+			rig.Require(name != "upgrade" || *from != "", "the trial upgrade needs -from")
 			t := trials()[i]
 			rig.Note("%s", t.title)
-			r, err := t.run(ctx, bench, rows, float64(*speed))
+			r, err := t.run(ctx, bench, rows, float64(*speed), *from)
 			if err != nil {
 				return err
 			}

@@ -69,19 +69,31 @@ func killValkey(ctx context.Context, s *site) error {
 	return s.sharing(ctx, 0)
 }
 
-func roll(ctx context.Context, s *site) error {
-	for range s.rotation {
-		if err := s.add(ctx); err != nil {
-			return err
+// roll replaces each router with the one under test, and pauses after each.
+func roll(pause time.Duration) func(context.Context, *site) error {
+	return func(ctx context.Context, s *site) error {
+		s.settings.Binary = ""
+		for range s.rotation {
+			if err := s.replaceOldest(ctx); err != nil {
+				return err
+			}
+			rig.Wait(ctx, time.Now().Add(pause))
+			if err := s.sharing(ctx, 1); err != nil {
+				return err
+			}
 		}
-		s.mu.Lock()
-		old := s.rotation[0]
-		s.rotation = s.rotation[1:]
-		s.mu.Unlock()
-		rig.Wait(ctx, time.Now().Add(preStop))
-		if err := old.Finish(); err != nil {
-			return err
-		}
+		return nil
 	}
-	return s.sharing(ctx, 1)
+}
+
+func (s *site) replaceOldest(ctx context.Context) error {
+	if err := s.add(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	old := s.rotation[0]
+	s.rotation = s.rotation[1:]
+	s.mu.Unlock()
+	rig.Wait(ctx, time.Now().Add(preStop))
+	return old.Finish()
 }

@@ -23,7 +23,7 @@ type result struct {
 }
 
 // run plays the rows on a fresh fleet.
-func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, speed float64) (r result, err error) {
+func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, speed float64, from string) (r result, err error) {
 	hasten := func(d time.Duration) time.Duration { return time.Duration(float64(d) / speed) }
 	ttft, tpot := hasten(rig.TTFTObjective), hasten(rig.TPOTObjective)
 	fleet, err := replica.StartFleet("127.0.0.1", 0, rig.BF16Replicas, rig.FP8Replicas, replica.Options{Speed: speed, NoCachedTokens: true})
@@ -32,7 +32,7 @@ func (t trial) run(ctx context.Context, bench *rig.Bench, rows []workload.Row, s
 	}
 	defer fleet.Close()
 	s := &site{bench: bench, random: rand.New(rand.NewPCG(1, 1))}
-	s.settings = rig.Settings{Backends: fleet.URLs(), More: fmt.Sprintf("routing: {slo: {ttft: %v, tpot: %v}}\n", ttft, tpot)}
+	s.settings = rig.Settings{Backends: fleet.URLs(), Binary: from, More: fmt.Sprintf("routing: {slo: {ttft: %v, tpot: %v}}\n", ttft, tpot)}
 	defer s.close()
 	if t.valkey {
 		s.valkey, err = valkeytest.Start()

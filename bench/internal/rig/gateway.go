@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type Settings struct {
 	Mirror string
 	// More is further lines of router's configuration.
 	More string
+	// Binary is run as router in place of the one under test.
+	Binary string
 	// Launcher is a command that executes the gateway's, such as prlimit with its flags.
 	Launcher []string
 }
@@ -53,7 +56,7 @@ func (b *Bench) Start(ctx context.Context, name string, settings Settings) (*Gat
 	defer log.Close()
 	program := name
 	if name == Router {
-		program = b.router
+		program = cmp.Or(settings.Binary, b.router)
 	}
 	words := slices.Concat(settings.Launcher, []string{program}, g.arguments())
 	cmd := exec.Command(words[0], words[1:]...)

@@ -15,3 +15,14 @@ func TestTheSampleOfSpendingIsRead(t *testing.T) {
 		t.Errorf("got %v and %d arrivals", r.spent, r.arrivals)
 	}
 }
+
+func TestTheSampleOfRunningRequestsIsRead(t *testing.T) {
+	r, e := newRecorder(t), sample(t, "traffic-v1-running.json")
+	e.millis = 2
+	if err := listenerOf(r).take(e); err != nil {
+		t.Fatal(err)
+	}
+	if s := r.replica(); s.InFlight != 1 || s.Backlog != 0 {
+		t.Errorf("the replica has %+v", s)
+	}
+}
