@@ -49,9 +49,9 @@ func (w *poolWaits) wake(c *Catalog) {
 }
 
 // awaitReplica follows ErrNoReplica, which it returns unless there is a reason to wait. Nil means that it is time to ask again.
-func (d *Dispatcher) awaitReplica(ctx context.Context, n Need, waited time.Duration) error {
-	err := d.awaitPool(ctx, n, n.Timeouts.FirstToken-waited)
-	if errors.Is(err, routing.ErrNoReplica) && n.CopyFor == "" && d.awaitsReturn(&n, waited) {
+func (d *Dispatcher) awaitReplica(ctx context.Context, n *Need, waited time.Duration) error {
+	err := d.awaitPool(ctx, *n, n.Timeouts.FirstToken-waited)
+	if errors.Is(err, routing.ErrNoReplica) && n.CopyFor == "" && d.awaitsReturn(n, waited) {
 		return clock.Sleep(ctx, tick)
 	}
 	return err

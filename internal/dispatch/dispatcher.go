@@ -89,7 +89,7 @@ type Need struct {
 
 // Acquire returns a lease on a replica, and how long it waited for one: in the queue, for an empty pool, or for the end of a short outage.
 // When ctx ends, so does the wait, or the lease's call. Unless there is an error, Close must follow.
-func (d *Dispatcher) Acquire(ctx context.Context, need Need) (*Lease, time.Duration, error) {
+func (d *Dispatcher) Acquire(ctx context.Context, need *Need) (*Lease, time.Duration, error) {
 	l, waited, err := d.acquire(ctx, need)
 	for errors.Is(err, routing.ErrNoReplica) {
 		start := d.clock.Now()
@@ -102,8 +102,8 @@ func (d *Dispatcher) Acquire(ctx context.Context, need Need) (*Lease, time.Durat
 	return l, waited, err
 }
 
-func (d *Dispatcher) acquire(ctx context.Context, need Need) (l *Lease, waited time.Duration, err error) {
-	l = &Lease{dispatcher: d, need: need}
+func (d *Dispatcher) acquire(ctx context.Context, need *Need) (l *Lease, waited time.Duration, err error) {
+	l = &Lease{dispatcher: d, need: *need}
 	l.waitingSince.Store(notWaiting)
 	if err := d.submit(l); err != nil {
 		return nil, 0, err
@@ -147,7 +147,7 @@ func (d *Dispatcher) submit(l *Lease) (err error) {
 		q.Avoid = append(q.Avoid, p.engines...)
 	}
 	l.submitted = now
-	l.ticket, err = d.placer().place(now, l, q)
+	l.ticket, err = d.placer().place(now, l, &q)
 	if err == nil && !d.assign(now, l) {
 		l.decided = make(chan struct{})
 		d.waiting[l.ticket] = l

@@ -25,13 +25,13 @@ type placer struct {
 
 // place gives routing the request, for its own model or else for another of its split.
 // If none can take it, the error is that of its own.
-func (s placer) place(now time.Duration, l *Lease, q routing.Request) (*routing.Ticket, error) {
+func (s placer) place(now time.Duration, l *Lease, q *routing.Request) (*routing.Ticket, error) {
 	if len(l.need.Failed) > 0 && !s.hasUntried(&l.need) {
 		if t := s.placeOnOtherModel(now, l, q); t != nil {
 			return t, nil
 		}
 	}
-	t, err := s.placeInPools(now, l.need, q)
+	t, err := s.placeInPools(now, &l.need, q)
 	if err == nil {
 		l.Fallback = l.need.Fallback
 	} else if t := s.placeOnOtherModel(now, l, q); t != nil {
@@ -52,11 +52,11 @@ func (s placer) hasUntried(n *Need) bool {
 }
 
 // placeOnOtherModel returns nil if no other model of the request's split takes it.
-func (s placer) placeOnOtherModel(now time.Duration, l *Lease, q routing.Request) *routing.Ticket {
+func (s placer) placeOnOtherModel(now time.Duration, l *Lease, q *routing.Request) *routing.Ticket {
 	for _, model := range l.need.OtherModels {
-		need := l.need
-		need.Model, q.Model = model, model
-		if t, err := s.placeInPools(now, need, q); err == nil {
+		need, other := l.need, *q
+		need.Model, other.Model = model, model
+		if t, err := s.placeInPools(now, &need, &other); err == nil {
 			l.Fallback = model
 			return t
 		}
@@ -64,24 +64,24 @@ func (s placer) placeOnOtherModel(now time.Duration, l *Lease, q routing.Request
 	return nil
 }
 
-// placeInPools keeps the request to the pools that may serve it, and has it prefer its own side.
-func (s placer) placeInPools(now time.Duration, n Need, q routing.Request) (*routing.Ticket, error) {
+// placeInPools keeps the request to the pools that may serve it, and has it prefer its own side. It sets q's pools.
+func (s placer) placeInPools(now time.Duration, n *Need, q *routing.Request) (*routing.Ticket, error) {
 	catalog := s.replicas.catalog.Load()
-	a := catalog.Assign(&n)
+	a := catalog.Assign(n)
 	q.Pools, q.PreferPools, q.PreferUntil = a.Pools, a.Own, now+n.patience()
 	if a.Canary != "" && len(n.Failed) > 0 {
 		q.PreferPools = a.rest // A fault of a canary is likely to be on all its replicas.
 	}
-	t, err := s.router.Submit(now, q)
+	t, err := s.router.Submit(now, *q)
 	if errors.Is(err, routing.ErrQueueFull) && len(q.PreferPools) > 0 {
 		q.PreferPools = nil
-		t, err = s.router.Submit(now, q)
+		t, err = s.router.Submit(now, *q)
 	}
 	switch unlisted := errors.Is(err, routing.ErrUnknownModel); {
 	case unlisted && catalog.Has(q.Model) && !catalog.locked:
 		return nil, routing.ErrNoReplica
 	case unlisted, errors.Is(err, routing.ErrNoReplica) && catalog.onlyMirrored(q.Model):
-		return s.submitUnlisted(now, q)
+		return s.submitUnlisted(now, *q)
 	}
 	return t, err
 }

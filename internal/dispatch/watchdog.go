@@ -101,7 +101,7 @@ func (d *Dispatcher) moveToOtherModel(now time.Duration, l *Lease) {
 	waiting := l.ticket
 	q := waiting.Request()
 	q.NoWait, q.Retry = true, false
-	if t := d.placer().placeOnOtherModel(now, l, q); t != nil {
+	if t := d.placer().placeOnOtherModel(now, l, &q); t != nil {
 		d.router.Finish(now, waiting, timing.Record{Outcome: timing.Cancelled})
 		delete(d.waiting, waiting)
 		l.ticket = t

@@ -82,7 +82,7 @@ func (p *Pool) Do(call *Call, request [][]byte, r Receiver) error {
 	if cause := call.hold(nil, cancel); cause != nil {
 		return cause
 	}
-	conn, err := p.Dial(ctx)
+	conn, err := p.dial(ctx)
 	if err == nil {
 		_, err = p.use(newUpstream(conn, p.Hangups), call, request, r)
 		return err
@@ -94,6 +94,14 @@ func (p *Pool) Do(call *Call, request [][]byte, r Receiver) error {
 		return stale // the server may have died of this very request
 	}
 	return fmt.Errorf("%w: %w", ErrUnreachable, err)
+}
+
+// dial uses a goroutine of its own. Dialling would double the caller's stack, which a long stream would then keep.
+func (p *Pool) dial(ctx context.Context) (conn net.Conn, err error) {
+	var dialling sync.WaitGroup
+	dialling.Go(func() { conn, err = p.Dial(ctx) })
+	dialling.Wait()
+	return conn, err
 }
 
 func (p *Pool) use(conn *upstream, call *Call, request [][]byte, r Receiver) (received bool, err error) {

@@ -50,7 +50,7 @@ type answer struct {
 	gaps  metrics.Gaps
 
 	// While the keep-alive runs, the lock guards these and the sink. The keep-alive adds no output to the transcript.
-	locked     chan struct{} // It is a channel, because a wait for it can be as long as a write to the client.
+	mu         longLock
 	transcript dialect.Transcript
 	held       hold
 	alive      keepAlive
@@ -59,13 +59,13 @@ type answer struct {
 func newAnswer(rl *Relay, j *job, to sink, arrival time.Duration) answer {
 	return answer{
 		sink: to, relay: rl, route: j.route, arrival: arrival, timer: timing.Start(arrival),
-		locked: make(chan struct{}, 1), transcript: dialect.NewTranscript(j.route.dialect, &j.body, rl.Memory),
+		transcript: dialect.NewTranscript(j.route.dialect, &j.body, rl.Memory),
 	}
 }
 
-func (a *answer) lock() { a.locked <- struct{}{} }
+func (a *answer) lock() { a.mu.lock() }
 
-func (a *answer) unlock() { <-a.locked }
+func (a *answer) unlock() { a.mu.unlock() }
 
 // start prepares for the attempts at a job that has been read.
 func (a *answer) start(j *job) {

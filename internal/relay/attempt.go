@@ -39,10 +39,14 @@ type attempt struct {
 	reply  wholeReply
 }
 
-// run sends the job, or what is left of it, and releases the lease if the replica was asked.
-func (a *attempt) run() result {
+// run sends the job, or what is left of it, releases the lease if the replica was asked, and fills in r.
+func (a *attempt) run(r *result) {
 	outcome, err := a.relay()
-	r := result{
+	a.describe(r, outcome, err)
+}
+
+func (a *attempt) describe(r *result, outcome timing.Outcome, err error) {
+	*r = result{
 		lease: a.lease, head: a.head, streamed: a.stream.phase != notStreaming || a.reply.passing, sent: a.sent, salted: a.salted,
 		resumed: a.stream.seam != nil && a.stream.seam.Resumes(), added: a.stream.added,
 	}
@@ -55,7 +59,6 @@ func (a *attempt) run() result {
 		outcome = timing.Cancelled
 	}
 	r.record = a.release(outcome)
-	return r
 }
 
 // relay returns an error unless the attempt has settled the request.

@@ -54,12 +54,12 @@ func (f *failover) run(ctx context.Context) {
 			blocked = f.try(ctx)
 		}
 		f.settleRetry(false)
-		next = decide(f.situation(ctx, blocked))
+		next = f.nextStep(ctx, blocked)
 	}
 	ending{f.relay, f.job, f.answer, f.history}.carryOut(next)
 }
 
-func (f *failover) situation(ctx context.Context, blocked error) situation {
+func (f *failover) nextStep(ctx context.Context, blocked error) step {
 	j, t := f.job, &f.answer.transcript
 	s := situation{
 		history: f.history, blocked: blocked, left: ctx.Err() != nil, begun: f.answer.begun,
@@ -69,7 +69,7 @@ func (f *failover) situation(ctx context.Context, blocked error) situation {
 	if blocked == nil && f.history[len(f.history)-1].failure != nil {
 		s.immovable = f.immovable()
 	}
-	return s
+	return decide(s)
 }
 
 // immovable returns why a stream that has begun could not go on from another replica, or nil.
@@ -127,25 +127,27 @@ func (f *failover) try(ctx context.Context) error {
 	if len(f.history) > 0 {
 		f.relay.Metrics.Retry(string(f.history[len(f.history)-1].reason()))
 	}
-	f.conclude(f.runAttempt(ctx, lease))
+	var r result
+	f.runAttempt(ctx, lease, &r)
+	f.conclude(&r)
 	return nil
 }
 
 // conclude learns from an attempt's result, and adds it to the history.
-func (f *failover) conclude(r result) {
+func (f *failover) conclude(r *result) {
 	r.containment, r.held = f.check.Action, f.check.Held
 	if r.resumed {
 		f.relay.Metrics.Resume()
 	}
 	if r.failure != nil {
-		f.learnFrom(&r)
+		f.learnFrom(r)
 	} else if r.record.Outcome == timing.OK {
 		f.settleRetry(true)
 		if r.sent != 0 {
 			f.check.NoteAnswer()
 		}
 	}
-	f.history = append(f.history, r)
+	f.history = append(f.history, *r)
 }
 
 // acquire returns a lease on a replica that has a chance left. Routing falls back on any avoided replica if there is no other,
@@ -161,7 +163,7 @@ func (f *failover) acquire(ctx context.Context) (*dispatch.Lease, error) {
 	}
 	hasChance := func(p *dispatch.Replica) bool { return !exhausted(f.history, p, f.answer.begun) }
 	for {
-		lease, waited, err := f.relay.Dispatcher.Acquire(ctx, need)
+		lease, waited, err := f.relay.Dispatcher.Acquire(ctx, &need)
 		f.queued += waited
 		f.trace.noteQueue(waited)
 		if err != nil || hasChance(lease.Replica) {
@@ -196,29 +198,33 @@ func (f *failover) need() dispatch.Need {
 	return n
 }
 
-// runAttempt closes the lease before it returns, so that a client that is slow to take a whole reply holds no replica.
-func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease, edits ...inspect.Edit) (r result) {
+// runAttempt fills in r. It closes the lease before it returns, so that a client that is slow to take a whole reply holds no replica.
+func (f *failover) runAttempt(ctx context.Context, lease *dispatch.Lease, r *result, edits ...inspect.Edit) {
 	defer lease.Close()
-	f.answer.source = lease
-	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, f.check.Salted())
-	defer f.trace.endAttempt(&r)
+	f.prepareAttempt(lease, edits)
+	defer f.trace.endAttempt(r)
 	if f.check.ReplicaIsDead(lease) {
-		return result{lease: lease, failure: failureOf(errDeadAlready), salted: f.check.Salted()}
+		r.lease, r.failure, r.salted = lease, failureOf(errDeadAlready), f.check.Salted()
+		return
 	}
-	lease.SetMovable(f.hasAttemptLeft() || lease.Placement.Split != nil)
-	f.whole.Release()
-	f.attempt = attempt{
-		job: f.job, answer: f.answer, lease: lease, whole: &f.whole, edits: edits,
-		salted: f.check.Salted(), traceLines: f.trace.headerLines(), onOutput: f.noteOutput,
-	}
-	r = f.attempt.run()
+	f.attempt.run(r)
 	if lease.Placement.Split != nil {
 		r.leg = decodeLeg
 	}
 	if r.failure != nil && ctx.Err() != nil {
 		r.failure = failureOf(context.Cause(ctx))
 	}
-	return r
+}
+
+func (f *failover) prepareAttempt(lease *dispatch.Lease, edits []inspect.Edit) {
+	f.answer.source = lease
+	f.trace.startAttempt(len(f.history)+1, lease, f.job.settings.Routing.Policy, f.check.Salted())
+	lease.SetMovable(f.hasAttemptLeft() || lease.Placement.Split != nil)
+	f.whole.Release()
+	f.attempt = attempt{
+		job: f.job, answer: f.answer, lease: lease, whole: &f.whole, edits: edits,
+		salted: f.check.Salted(), traceLines: f.trace.headerLines(), onOutput: f.noteOutput,
+	}
 }
 
 func (f *failover) noteOutput(at time.Duration) {

@@ -92,6 +92,12 @@ type call struct {
 
 // send makes a call on a lease, and feeds the reply to the receiver.
 func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error {
+	lease.SetGenerates(!j.route.light && c.body == nil)
+	return lease.Do(j.wireForm(lease, &c), receiver)
+}
+
+// wireForm returns a call's head, and then the pieces of its body. It adds the lease's own edits to c.
+func (j *job) wireForm(lease *dispatch.Lease, c *call) [][]byte {
 	const usualPieces, usualHead = 8, 192
 	if lease.Tagged() {
 		c.edits = append(j.body.KeepEventsTrue(), c.edits...)
@@ -109,6 +115,5 @@ func (j *job) send(lease *dispatch.Lease, c call, receiver http1.Receiver) error
 	head = append(append(lease.AppendHeaders(head, j.keyLines), j.headerLines...), c.traceLines...)
 	head = strconv.AppendInt(append(head, "Content-Length: "...), int64(size), 10)
 	pieces[0] = append(head, "\r\n\r\n"...)
-	lease.SetGenerates(!j.route.light && c.body == nil)
-	return lease.Do(pieces, receiver)
+	return pieces
 }

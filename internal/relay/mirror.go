@@ -75,7 +75,7 @@ func (rl *Relay) sendCopy(j *job, pool string) {
 	arrival, need := rl.Clock.Now(), j.need()
 	need.Arrival, need.CopyFor, need.Copy, need.NoWait = arrival, pool, true, true
 	need.Tenant, need.Pin, need.Pools, need.OtherModels = "", "", nil, nil
-	lease, _, err := rl.Dispatcher.Acquire(context.Background(), need)
+	lease, _, err := rl.Dispatcher.Acquire(context.Background(), &need)
 	if err != nil {
 		rl.Recorder.AddDroppedCopy(pool, j.conversation(), arrival, !rl.Dispatcher.Catalog().Serves(pool))
 		return
@@ -86,7 +86,9 @@ func (rl *Relay) sendCopy(j *job, pool string) {
 	defer a.release()
 	a.source, a.held = lease, hold{off: true}
 	try := attempt{job: j, answer: &a, lease: lease, whole: &whole, onOutput: func(time.Duration) {}}
-	rec := record.Request{Record: a.record(try.run().record.Outcome), Labels: a.labels(), Arrival: arrival}
+	var r result
+	try.run(&r)
+	rec := record.Request{Record: a.record(r.record.Outcome), Labels: a.labels(), Arrival: arrival}
 	j.grade(&rec)
 	rl.Recorder.AddCopy(&rec, j.conversation(), &a.gaps)
 }

@@ -45,7 +45,7 @@ func fetchModels(r *request, replica string) (*fetched, error) {
 	j.body, j.owner, j.pin = emptyBody(), replica, ""
 	need := j.need()
 	need.Arrival, need.Stream = r.arrival, true // A list is due at once, so it gets no more time than a first token.
-	lease, _, err := r.relay.Dispatcher.Acquire(r.client.context(), need)
+	lease, _, err := r.relay.Dispatcher.Acquire(r.client.context(), &need)
 	if err != nil {
 		return nil, err
 	}

@@ -44,21 +44,32 @@ func newRequest(rl *Relay, x *http1.Exchange) *request {
 }
 
 // forward has a replica serve the request, and records it whatever happens.
+//
+// The calls under which a stream waits keep their frames small, so that its goroutine's stack stays at 8 KiB.
+// That is why large values are built in functions that return first, such as prepare.
 func (r *request) forward() {
-	r.trace = startTrace(r.relay, r.client.exchange.Header, r.job.route.operation, r.arrival)
-	r.answer = newAnswer(r.relay, &r.job, r, r.arrival)
 	defer r.end()
-	in := intake{request: r}
-	if refused := in.run(); refused != nil {
+	if refused := r.prepare(); refused != nil {
 		r.refuse(refused)
 		return
+	}
+	r.failover.run(r.client.context())
+}
+
+// prepare reads and checks the request, and makes it ready for its attempts.
+func (r *request) prepare() *dialect.Refusal {
+	r.trace = startTrace(r.relay, r.client.exchange.Header, r.job.route.operation, r.arrival)
+	r.answer = newAnswer(r.relay, &r.job, r, r.arrival)
+	in := intake{request: r}
+	if refused := in.run(); refused != nil {
+		return refused
 	}
 	r.answer.start(&r.job)
 	if !r.job.route.light {
 		r.assigned = r.relay.Dispatcher.Catalog().Assign(new(r.job.need()))
 	}
 	r.failover = failover{relay: r.relay, job: &r.job, answer: &r.answer, trace: &r.trace}
-	r.failover.run(r.client.context())
+	return nil
 }
 
 func (r *request) begun() bool { return r.streaming.Load() }

@@ -53,7 +53,7 @@ func (s twoLegs) run(ctx context.Context) error {
 	first, ticket := s.prefill(ctx)
 	if first.failure != nil {
 		s.decoder.Close()
-		f.conclude(first)
+		f.conclude(&first)
 		s.notePrefillFailure(&f.history[len(f.history)-1])
 		return nil
 	}
@@ -130,7 +130,8 @@ func (s twoLegs) notePrefillFailure(r *result) {
 // decode sends the ticket, once.
 func (s twoLegs) decode(ctx context.Context, ticket []byte, prefilled timing.Usage) {
 	f := s.failover
-	r := f.runAttempt(ctx, s.decoder, inspect.Transfer(ticket))
+	var r result
+	f.runAttempt(ctx, s.decoder, &r, inspect.Transfer(ticket))
 	r.whole = inspect.WithoutTransfer(r.whole)
 	refused := r.reason() == transferFailed || r.head.Status >= http.StatusBadRequest && r.head.Status < http.StatusInternalServerError
 	if refused { // Its error may quote the ticket.
@@ -143,7 +144,7 @@ func (s twoLegs) decode(ctx context.Context, ticket []byte, prefilled timing.Usa
 	if usage := &f.answer.usage; usage.Exact { // An older decoder claims the whole prompt.
 		usage.CachedTokens, usage.CachedKnown = prefilled.CachedTokens, prefilled.CachedKnown
 	}
-	f.conclude(r)
+	f.conclude(&r)
 	f.relay.Dispatcher.NoteTransfer(true, s.prefiller.Replica, s.decoder.Replica)
 	f.relay.Metrics.Split(metrics.Transferred)
 }
@@ -153,7 +154,7 @@ func (s twoLegs) decode(ctx context.Context, ticket []byte, prefilled timing.Usa
 func (s twoLegs) noteDecodeFailure(r result, ticket []byte, refused bool) {
 	f, why := s.failover, r.reason()
 	r.excused = true
-	f.conclude(r)
+	f.conclude(&r)
 	if why == abandoned {
 		return
 	}
@@ -180,7 +181,7 @@ func (s twoLegs) free(ticket []byte) {
 		if need.Owner == "" {
 			return
 		}
-		if lease, _, err := rl.Dispatcher.Acquire(ctx, need); err == nil {
+		if lease, _, err := rl.Dispatcher.Acquire(ctx, &need); err == nil {
 			defer lease.Close()
 			_, _ = j.fetch(lease, call{method: post, path: "/v1/completions", edits: []inspect.Edit{inspect.Transfer(ticket)}}) // The lease ends it otherwise.
 		}

@@ -191,14 +191,25 @@ func (s *stream) consider(event []byte, c *sse.Chunk) error {
 		s.mayBeCut = a.judge().mayBeCut(c) && s.resumable()
 	}
 	if s.mayBeCut && c.UsageOnly() && a.judge().wasCut(c.Usage) {
-		return &failure{reason: contextLimit, ending: slices.Concat(a.answer.held.list(), [][]byte{bytes.Clone(event)}, a.job.route.dialect.Closing())}
+		return s.cutAt(event)
 	}
-	if held := &a.answer.held; held.keepsPart(c) && !s.mayBeCut {
-		now, later := dialect.Split(event, held.text)
-		first, second := sse.Parse(sse.Data(now)), sse.Parse(sse.Data(later))
-		return errors.Join(s.pass(now, &first), s.pass(later, &second))
+	if a.answer.held.keepsPart(c) && !s.mayBeCut {
+		return s.passInTwo(event)
 	}
 	return s.pass(event, c)
+}
+
+// cutAt fails the attempt, and keeps the events that end the answer in case no other replica adds to it.
+func (s *stream) cutAt(usage []byte) error {
+	a := s.attempt
+	return &failure{reason: contextLimit, ending: slices.Concat(a.answer.held.list(), [][]byte{bytes.Clone(usage)}, a.job.route.dialect.Closing())}
+}
+
+// passInTwo parts the output of an event that goes at once from the output that waits.
+func (s *stream) passInTwo(event []byte) error {
+	now, later := dialect.Split(event, s.attempt.answer.held.text)
+	first, second := sse.Parse(sse.Data(now)), sse.Parse(sse.Data(later))
+	return errors.Join(s.pass(now, &first), s.pass(later, &second))
 }
 
 // resumable reports whether the stream could go on elsewhere, even after more text.
