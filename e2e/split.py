@@ -14,7 +14,8 @@ import httpx
 from kv_replicas import prose, restart
 from servers import SERVED_NAME, Gateway, Lab, Server, get, metric, require
 
-PROMPT_TOKENS = 150
+PROMPT_TOKENS = 150  # more than a block
+FILLER_TOKENS = 20  # between the two mentions of a secret word
 LEAVING = 0.1  # the share of clients that hang up
 SYLLABLES = ["ba", "do", "ki", "lu", "mo", "ne", "ra", "zu"]
 
@@ -57,7 +58,7 @@ def check_apis(gateway: Gateway, decoder: Server) -> None:
 async def ask(client: httpx.AsyncClient, word: str, rng: random.Random) -> str | None:
     """Returns the answer, or None if the client hung up."""
     secret = f"The secret word is {word}."
-    prompt = f"{secret} {prose(rng, PROMPT_TOKENS)}. {secret} Once more: The secret word is"
+    prompt = f"{secret} {prose(rng, FILLER_TOKENS)}. {secret} Once more: The secret word is"
     body = {"model": SERVED_NAME, "prompt": prompt, "max_tokens": 6, "temperature": 0, "stream": True}
     patience = rng.uniform(0, 8) if rng.random() < LEAVING else None
     try:

@@ -39,7 +39,7 @@ func (p plan) playAgents(ctx context.Context, bench *rig.Bench, gateway *rig.Gat
 	}
 	rig.Note("%s\n  up to %.0f conversations waited for room", output, mostWaiting)
 	if mostWaiting == 0 {
-		return errors.Join(err, errors.New("no conversation waited for room; give more -agents"))
+		return errors.Join(err, errors.New("no conversation waited for room; raise -agents or -fault-every"))
 	}
 	return err
 }

@@ -20,10 +20,10 @@ type faults struct {
 }
 
 // inject breaks one healthy replica and reloads the gateway, in turns, until ctx ends. Then it restarts every broken replica.
-// Each broken replica is restarted after faultDuration, so up to three are out at once.
-func (f *faults) inject(ctx context.Context, seed uint64) {
+// Each broken replica is restarted after faultDuration, so several may be out at once.
+func (f *faults) inject(ctx context.Context, seed uint64, every time.Duration) {
 	kinds := []func(*replica.Replica){(*replica.Replica).Crash, (*replica.Replica).Hang, (*replica.Replica).Fail, (*replica.Replica).Freeze}
-	const beat = faultEvery / 2
+	const beat = time.Second
 	random := rand.New(rand.NewPCG(seed, 0))
 	healthy := slices.Clone(f.fleet)
 	broken := map[time.Duration]*replica.Replica{} // by when each is restarted
@@ -34,12 +34,14 @@ func (f *faults) inject(ctx context.Context, seed uint64) {
 			healthy = append(healthy, r)
 			delete(broken, at)
 		}
-		if at%faultEvery == 0 {
+		if at%every == 0 {
 			reloaded, err := f.gateway.Reload()
 			f.err = errors.Join(f.err, err)
 			if reloaded {
 				f.reloads++
 			}
+		}
+		if (at-beat)%every != 0 {
 			continue
 		}
 		i := random.IntN(len(healthy))

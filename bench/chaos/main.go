@@ -3,8 +3,8 @@
 // It exits with 1 if router loses or corrupts one, or keeps anything afterwards.
 //
 //	go run ./bench/chaos
-//	go run ./bench/chaos -gateways router -requests 5000 -rate 400                # the short form
-//	go run ./bench/chaos -gateways router -requests 240000 -rate 200 -agents 150  # a soak of 20 minutes
+//	go run ./bench/chaos -gateways router -requests 5000 -rate 400                             # the short form
+//	go run ./bench/chaos -gateways router -requests 60000 -rate 50 -agents 300 -fault-every 10 # a soak of 20 minutes
 package main
 
 import (
@@ -23,7 +23,6 @@ import (
 
 const (
 	replicas      = 8
-	faultEvery    = 2 * time.Second
 	faultDuration = 5 * time.Second
 	stall         = 3 * time.Second
 	idleLimit     = 6 * time.Second // by then, idle connections are closed
@@ -33,18 +32,20 @@ const (
 type plan struct {
 	requests, rate, agents int
 	seed                   uint64
+	faultEvery             time.Duration
 }
 
 func main() {
 	requests := rig.Positive("requests", 100_000, "requests to send through each gateway")
 	rate := rig.Positive("rate", 800, "requests a second")
 	agents := flag.Int("agents", 0, "coding agents that run beside the requests, on caches that are too small for them")
+	faultEvery := rig.Positive("fault-every", 2, "seconds between faults, and between reloads")
 	seed := flag.Uint64("seed", 1, "seed of the requests and the faults")
 	rig.Compare(func(ctx context.Context, bench *rig.Bench) error {
 		table := [][]string{{"Gateway", "Requests", "Faults", "Reloads", "Correct", "Left by the client", "Failed", "Corrupted", "Longest"}}
 		var failures error
 		for _, name := range bench.Gateways {
-			row, err := plan{*requests, *rate, *agents, *seed}.run(ctx, bench, name)
+			row, err := plan{*requests, *rate, *agents, *seed, time.Duration(*faultEvery) * time.Second}.run(ctx, bench, name)
 			failures = errors.Join(failures, err)
 			if row != nil {
 				table = append(table, row)
@@ -88,7 +89,7 @@ func (p plan) run(ctx context.Context, bench *rig.Bench, name string) ([]string,
 	faults := &faults{fleet: fleet, gateway: gateway}
 	faulting, stopFaults := context.WithCancel(ctx)
 	var background sync.WaitGroup
-	background.Go(func() { faults.inject(faulting, p.seed) })
+	background.Go(func() { faults.inject(faulting, p.seed, p.faultEvery) })
 	var memory []int64
 	background.Go(func() { memory = sampleMemory(faulting, gateway) })
 	var agentsErr error

@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"sync/atomic"
 	"testing"
+	"time"
 )
 
 const (
@@ -59,7 +59,6 @@ func (s *stack) startGateway(t *testing.T) {
 		}
 		return nil
 	})
-	var probes atomic.Int64
 	// The objective is one that many requests miss, and the limit makes some wait.
 	s.settings = write(t, filepath.Join(t.TempDir(), "router.yaml"), fmt.Sprintf(`
 admin: {token: %s}
@@ -78,7 +77,7 @@ pools:
 `, adminToken, tenantKey, replicaKey, urls[0][1], urls[1][1], urls[2][1], urls[3][1],
 		unhealthy(t, "vllm:kv_cache_usage_perc 0.97\n", func() bool { return true }),
 		unhealthy(t, "", func() bool { return true }),
-		unhealthy(t, "vllm:kv_cache_usage_perc 0\n", func() bool { return probes.Add(1)%5 < 3 }),
+		unhealthy(t, "vllm:kv_cache_usage_perc 0\n", func() bool { return time.Now().Unix()%5 < 3 }),
 		unhealthy(t, "", func() bool { return false })))
 	s.gateway = start(t, []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + s.otlpGRPC, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_METRIC_EXPORT_INTERVAL=500", "OTEL_BSP_SCHEDULE_DELAY=200"},
 		s.router, "serve", "--config", s.settings, "--listen", s.clients, "--admin-listen", s.admin, "--log-format", "json", "--log-requests")
