@@ -17,6 +17,7 @@ from scripts import CONCLUSION, SCRIPTS
 
 PARSER = "qwen3_coder" if "--tool-call-parser=qwen3_coder" in sys.argv else "hermes"
 SECONDS_A_TOKEN = 0.01
+LONG_SCRIPT, LONG_SLOWDOWN = 200, 4  # A long answer must outlast the other turns' prefills, to be broken with them.
 Engine = importlib.import_module("vllm.v1.engine.async_llm").AsyncLLM  # so that mypy need not read all of vLLM
 real_generate = Engine.generate
 
@@ -51,7 +52,7 @@ async def generate(self: Any, prompt: Any, params: Any, *others: Any, **named: A
         choice.finish_reason = None if end < count else "stop" if count == len(tokens) else "length"
         output.outputs, output.finished, sent, sent_text = [choice], end == count, end, text
         yield output
-        await asyncio.sleep(SECONDS_A_TOKEN)
+        await asyncio.sleep(SECONDS_A_TOKEN * (LONG_SLOWDOWN if count > LONG_SCRIPT else 1))
 
 
 Engine.generate = generate
