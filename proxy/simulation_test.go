@@ -286,6 +286,7 @@ func (s *simulation) makeTrouble(i int) {
 	case kind == 3:
 		s.pause(r, lasting, func(c *vllm.Config, on bool) { c.Asleep = on })
 	case kind == 4: // It fails its probes, but finishes its work.
+		s.locked(func() { s.crashedAt[r] = time.Now() }) // An error meanwhile looks just like an engine's death.
 		s.pause(r, lasting, func(c *vllm.Config, on bool) {
 			c.Routes = s.routes()
 			if on {
