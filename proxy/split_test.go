@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -190,8 +191,16 @@ const (
 
 // recorder answers on every generating route, and keeps the bodies.
 type recorder struct {
-	bodies []map[string]json.RawMessage
 	answer func(w http.ResponseWriter, hasTicket bool)
+
+	mu   sync.Mutex
+	kept []map[string]json.RawMessage
+}
+
+func (r *recorder) bodies() []map[string]json.RawMessage {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.kept
 }
 
 func answering(reply string) *recorder {
@@ -202,7 +211,9 @@ func (r *recorder) config() vllm.Config {
 	handle := func(w http.ResponseWriter, req *http.Request) {
 		var body map[string]json.RawMessage
 		_ = json.NewDecoder(req.Body).Decode(&body)
-		r.bodies = append(r.bodies, body)
+		r.mu.Lock()
+		r.kept = append(r.kept, body)
+		r.mu.Unlock()
 		w.Header().Set("Content-Type", "application/json")
 		r.answer(w, body["kv_transfer_params"] != nil)
 	}
@@ -223,15 +234,15 @@ func TestTheLegsOfEveryAPI(t *testing.T) {
 		prefiller, decoder := answering(reply), answering(reply)
 		run(t, fmt.Sprintf(scriptedPair, ""), replicas{prefiller.config(), decoder.config()}, func(g *rig) {
 			r := g.do(request{path: t.Name()[strings.Index(t.Name(), "//")+1:], members: members})
-			if r.status != http.StatusOK || strings.Contains(r.body, "remote_") || len(prefiller.bodies) != 1 || len(decoder.bodies) != 1 {
-				g.Fatalf("%v after %d and %d calls", r, len(prefiller.bodies), len(decoder.bodies))
+			if r.status != http.StatusOK || strings.Contains(r.body, "remote_") || len(prefiller.bodies()) != 1 || len(decoder.bodies()) != 1 {
+				g.Fatalf("%v after %d and %d calls", r, len(prefiller.bodies()), len(decoder.bodies()))
 			}
-			same(g, "the ticket", string(decoder.bodies[0]["kv_transfer_params"]), wholeTicket)
+			same(g, "the ticket", string(decoder.bodies()[0]["kv_transfer_params"]), wholeTicket)
 			for key, value := range members {
 				own, _ := json.Marshal(value)
 				first := cmp.Or(map[string]string{"9": "1", "5": "0", "true": "false"}[string(own)], string(own))
-				same(g, "the prefiller's "+key, string(prefiller.bodies[0][key]), first)
-				same(g, "the decoder's "+key, string(decoder.bodies[0][key]), string(own))
+				same(g, "the prefiller's "+key, string(prefiller.bodies()[0][key]), first)
+				same(g, "the decoder's "+key, string(decoder.bodies()[0][key]), string(own))
 			}
 		})
 	})
@@ -247,7 +258,7 @@ func TestAnIncompleteTicketIsNeverForwarded(t *testing.T) {
 		decoder := answering(`{` + plainEnd + `}`)
 		run(t, fmt.Sprintf(scriptedPair, ""), replicas{answering(`{"kv_transfer_params":` + ticket + `}`).config(), decoder.config()}, func(g *rig) {
 			same(g, "the attempts", story(g.explained(g.must(chat("Hello", 9).whole()))), "p:prefill_failed d")
-			same(g, "the decoder's ticket", string(decoder.bodies[0]["kv_transfer_params"]), "")
+			same(g, "the decoder's ticket", string(decoder.bodies()[0]["kv_transfer_params"]), "")
 		})
 	})
 }
@@ -272,7 +283,7 @@ func TestATicketIsNeitherSentAgainNorQuoted(t *testing.T) {
 			g.must(chat("A limit of one is not split, and leaves a connection idle.", 1).whole())
 			same(g, "the attempts", story(g.explained(g.must(chat("Hello", 9).whole()))), "p d:transfer_failed d")
 			sent := 0
-			for _, body := range decoder.bodies {
+			for _, body := range decoder.bodies() {
 				if body["kv_transfer_params"] != nil && body["messages"] != nil {
 					sent++
 				}
@@ -290,7 +301,7 @@ func TestMooncakesLegsShareAnID(t *testing.T) {
 		}}}).Kill()
 		same(g, "the attempts", story(g.explained(g.must(chat("Hello", 9).whole()))), "p d")
 		var first, second object
-		_, _ = json.Unmarshal(prefiller.bodies[0]["kv_transfer_params"], &first), json.Unmarshal(decoder.bodies[0]["kv_transfer_params"], &second)
+		_, _ = json.Unmarshal(prefiller.bodies()[0]["kv_transfer_params"], &first), json.Unmarshal(decoder.bodies()[0]["kv_transfer_params"], &second)
 		if first["do_remote_decode"] != true || first["transfer_id"] == nil || second["transfer_id"] != first["transfer_id"] ||
 			second["do_remote_prefill"] != true || second["remote_engine_id"] != "engine-a" || second["remote_bootstrap_addr"] != "http://r0:8998" {
 			g.Errorf("the prefiller got %v, and the decoder %v", first, second)

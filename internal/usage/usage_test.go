@@ -134,10 +134,14 @@ func TestNoCellIsAFormula(t *testing.T) {
 }
 
 // runWriter gives the test a function that adds records, and then lets a second pass.
-func runWriter(t *testing.T, settings config.Usage, test func(w *Writer, add func(n int), log *strings.Builder)) {
+func runWriter(t *testing.T, settings config.Usage, test func(w *Writer, add func(n int), log func() string)) {
 	synctest.Test(t, func(t *testing.T) {
-		var log strings.Builder
-		w, err := Open(settings, "A", slog.New(slog.NewTextHandler(&log, nil)))
+		log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer log.Close()
+		w, err := Open(settings, "A", slog.New(slog.NewTextHandler(log, nil)))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -150,7 +154,10 @@ func runWriter(t *testing.T, settings config.Usage, test func(w *Writer, add fun
 			}
 			time.Sleep(time.Second)
 			synctest.Wait()
-		}, &log)
+		}, func() string {
+			text, _ := os.ReadFile(log.Name())
+			return string(text)
+		})
 	})
 }
 
@@ -160,7 +167,7 @@ func TestFilesRotateAndExpire(t *testing.T) {
 	for _, name := range []string{old, "notes.txt"} {
 		_ = os.Chtimes(filepath.Join(dir, name), time.Unix(0, 0), time.Unix(0, 0))
 	}
-	runWriter(t, config.Usage{Dir: dir, Keep: day, FileSize: 10_000}, func(w *Writer, add func(int), _ *strings.Builder) {
+	runWriter(t, config.Usage{Dir: dir, Keep: day, FileSize: 10_000}, func(w *Writer, add func(int), _ func() string) {
 		add(3)
 		add(1)
 		add(1)
@@ -177,15 +184,15 @@ func TestFilesRotateAndExpire(t *testing.T) {
 
 func TestADiskThatFailsIsLoudAndLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "usage")
-	runWriter(t, config.Usage{Dir: dir}, func(w *Writer, add func(int), log *strings.Builder) {
+	runWriter(t, config.Usage{Dir: dir}, func(w *Writer, add func(int), log func() string) {
 		if err := errors.Join(os.RemoveAll(dir), os.WriteFile(dir, nil, 0o600), w.files.end()); err != nil {
 			t.Fatal(err)
 		}
 		add(5000)
 		add(5000)
 		health := w.Health()
-		if health.Err == nil || health.Lost == 0 || strings.Count(log.String(), "level=ERROR") != 1 {
-			t.Errorf("the health is %v, and the log has: %s", health, log)
+		if health.Err == nil || health.Lost == 0 || strings.Count(log(), "level=ERROR") != 1 {
+			t.Errorf("the health is %v, and the log has: %s", health, log())
 		}
 		_ = os.Remove(dir)
 		add(0)
