@@ -80,10 +80,11 @@ func (f *files) write(now time.Time, lines []byte, maxSize int64) (int, error) {
 	return n, err
 }
 
-// isOver reports whether the file is full, is of an earlier day, or has been moved or deleted.
+// isOver reports whether the file is full, is of an earlier day, or is no longer found under its name.
 func (f *files) isOver(now time.Time, maxSize int64) bool {
-	_, err := os.Stat(f.file.Name())
-	return errors.Is(err, fs.ErrNotExist) || maxSize > 0 && f.size >= maxSize || !now.Truncate(day).Equal(f.began.Truncate(day))
+	open, _ := f.file.Stat()
+	named, _ := os.Stat(f.file.Name())
+	return !os.SameFile(open, named) || maxSize > 0 && f.size >= maxSize || !now.Truncate(day).Equal(f.began.Truncate(day))
 }
 
 // expire deletes the files of records that were last written longer ago than keep, whichever process wrote them.

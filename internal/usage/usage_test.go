@@ -182,10 +182,24 @@ func TestFilesRotateAndExpire(t *testing.T) {
 	})
 }
 
+func TestRecordsGoOnInANewFileWhenTheirsIsReplaced(t *testing.T) {
+	dir := t.TempDir()
+	runWriter(t, config.Usage{Dir: dir}, func(w *Writer, add func(int), _ func() string) {
+		name := w.files.file.Name()
+		if err := errors.Join(os.Remove(name), os.WriteFile(name, nil, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		add(3)
+		if got, _ := sum(t, Query{Dirs: []string{dir}}); !strings.HasPrefix(got, "3,") {
+			t.Errorf("got %s", got)
+		}
+	})
+}
+
 func TestADiskThatFailsIsLoudAndLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "usage")
 	runWriter(t, config.Usage{Dir: dir}, func(w *Writer, add func(int), log func() string) {
-		if err := errors.Join(os.RemoveAll(dir), os.WriteFile(dir, nil, 0o600), w.files.end()); err != nil {
+		if err := errors.Join(os.RemoveAll(dir), os.WriteFile(dir, nil, 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		add(5000)
