@@ -79,6 +79,12 @@ class Server:
             time.sleep(0.2)
         require(False, f"{self.command[0]} did not start:\n{self.log.read_text()[-4000:]}")
 
+    def print_errors(self) -> None:
+        """Shows why an engine has died, before its log is deleted."""
+        errors = [line for line in self.log.read_text().splitlines() if " ERROR " in line]
+        if errors:
+            print(f"The first errors of {self.url}:", *errors[:100], sep="\n")
+
     def pin(self) -> None:
         """Gives each thread back to the replica's own core, since NIXL moves every replica's worker to the last one."""
         if not self.env or "VLLM_NIXL_SIDE_CHANNEL_PORT" not in self.env:
@@ -131,6 +137,7 @@ class Lab:
     def start(self, command: Sequence[str | Path], address: str, env: Mapping[str, str] | None = None) -> Server:
         server = Server(command, f"http://{address}", self.folder / f"{address.split(':')[1]}.log", env)
         self.cleanup.callback(server.kill)
+        self.cleanup.push(lambda failure, *_: server.print_errors() if failure else None)
         return server
 
     def vllm(
@@ -146,6 +153,7 @@ class Lab:
             "GLOO_SOCKET_IFNAME": "lo",
             "VLLM_CPU_KVCACHE_SPACE": "1",
             "VLLM_CPU_OMP_THREADS_BIND": str(cores[slot % len(cores)]),
+            "TORCHDYNAMO_DISABLE": "1",  # or the first request for log probabilities runs a C++ compiler for a minute
             "PYTHONDONTWRITEBYTECODE": "",  # three processes import PyTorch at every start
         }
         command: list[str | Path] = [Path(sys.executable).with_name("vllm"), "serve", model]
