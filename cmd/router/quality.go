@@ -61,7 +61,7 @@ Both replicas should be idle. The exit code is 3 unless the candidate is shown t
 	flags.IntVar(&f.Concurrency, "max-concurrency", 8, "questions to ask at once; scoring takes one at a time")
 	flags.Float64Var(&f.Limits.ExtraLoss, "max-extra-loss", 0.02, "the candidate may lose this many `nats` a token; 0.02 is 2% in perplexity")
 	flags.Float64Var(&f.Limits.Disagreement, "max-disagreement", 0.1, "the candidate may change this `share` of the top tokens")
-	flags.Uint64Var(&f.Seed, "seed", 0, "of the baseline's answers and of the padding")
+	flags.Uint64Var(&f.Seed, "seed", 0, "of the padding and its tasks")
 	flags.BoolVar(&f.AllowBusy, "allow-busy", false, "run even if a replica has other traffic")
 	flags.StringVar(&f.resultJSON, "result-json", "", resultJSONUsage)
 	flags.StringVar(&f.html, "html", "", "save a page with charts to this `FILE`")

@@ -95,10 +95,10 @@ func (m *measurer) measure(ctx context.Context, g group) (trials []*trial, metho
 
 // questionsOf returns the jobs that ask a group's i-th prompt. The padded ones come first, and have tasks on the same filler.
 func (m *measurer) questionsOf(t *trial, g group, i int) []job {
-	seed := rand.NewPCG(m.Seed, uint64(g.length)<<32|uint64(i)).Uint64()
 	if i >= g.padded {
-		return []job{func(ctx context.Context) error { return m.ask(ctx, t, g.own[i-g.padded], seed) }}
+		return []job{func(ctx context.Context) error { return m.ask(ctx, t, g.own[i-g.padded]) }}
 	}
+	seed := rand.NewPCG(m.Seed, uint64(g.length)<<32|uint64(i)).Uint64()
 	baseline, text := m.replicas[baselineSide], newFiller(seed, g.length, (float64(i)+0.5)/float64(g.padded))
 	question := m.questions[i%len(m.questions)].text
 	question = strings.ToValidUTF8(question[:min(len(question), g.length/2)], "") // No token is shorter than a byte.
@@ -107,7 +107,7 @@ func (m *measurer) questionsOf(t *trial, g group, i int) []job {
 		if err != nil {
 			return err
 		}
-		return m.ask(ctx, t, p, seed)
+		return m.ask(ctx, t, p)
 	}}
 	for _, task := range newTasks(text.facts[0]) {
 		jobs = append(jobs, func(ctx context.Context) error {
@@ -140,9 +140,9 @@ func (m *measurer) askTask(ctx context.Context, t *trial, task task, c chat) err
 }
 
 // ask draws the reference from the baseline, and checks each side's own answer.
-func (m *measurer) ask(ctx context.Context, t *trial, p prompt, seed uint64) (err error) {
+func (m *measurer) ask(ctx context.Context, t *trial, p prompt) (err error) {
 	t.prompt = p.tokens
-	t.reference, err = m.replicas[baselineSide].sampleAnswer(ctx, p.tokens, m.OutputTokens, uint32(seed))
+	t.reference, err = m.replicas[baselineSide].sampleAnswer(ctx, p.tokens, m.OutputTokens)
 	if err != nil {
 		return err
 	}

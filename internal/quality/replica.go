@@ -69,7 +69,6 @@ type sampling struct {
 	RepetitionPenalty float64 `json:"repetition_penalty"`
 
 	IgnoreEOS      bool            `json:"ignore_eos,omitempty"`
-	Seed           *uint32         `json:"seed,omitempty"`
 	Logprobs       json.RawMessage `json:"logprobs,omitempty"` // true for a chat, a count for a completion
 	PromptLogprobs int             `json:"prompt_logprobs,omitempty"`
 	ReturnIDs      bool            `json:"return_token_ids,omitempty"`

@@ -39,9 +39,10 @@ func newScore(logprobs map[string]float64, forced string) (s score, ok bool) {
 
 // sampleAnswer draws an answer from the model's own distribution. Another model's mean extra loss on such answers is the
 // Kullback-Leibler divergence between the two. A greedy answer would reward a model for being too sure.
-func (r replica) sampleAnswer(ctx context.Context, prompt []int, maxTokens int, seed uint32) ([]int, error) {
+// It sends no seed, because vLLM 0.32 on a CPU dies when it prefills a seeded request in several steps.
+func (r replica) sampleAnswer(ctx context.Context, prompt []int, maxTokens int) ([]int, error) {
 	settings := greedy(maxTokens)
-	settings.Temperature, settings.Seed, settings.ReturnIDs = 1, &seed, true
+	settings.Temperature, settings.ReturnIDs = 1, true
 	choice, err := complete[struct {
 		Text string
 		IDs  []int `json:"token_ids"`

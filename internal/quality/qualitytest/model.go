@@ -43,7 +43,7 @@ type request struct {
 	MaxTokens      int    `json:"max_tokens"`
 	PromptLogprobs int    `json:"prompt_logprobs"`
 	Allowed        []int  `json:"allowed_token_ids"`
-	Seed           uint64
+	Seed           *uint64 // It is fatal, as it can be to vLLM on a CPU.
 }
 
 type object = map[string]any
@@ -64,7 +64,7 @@ func (m Model) Start(t *testing.T) string {
 	for path, reply := range map[string]func(Model, request) object{"/tokenize": Model.tokenize, "/v1/completions": Model.complete, "/v1/chat/completions": Model.chat} {
 		routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 			var q request
-			if json.NewDecoder(r.Body).Decode(&q) != nil || m.FailsFrom > 0 && len(m.tokens(q)) >= m.FailsFrom {
+			if json.NewDecoder(r.Body).Decode(&q) != nil || q.Seed != nil || m.FailsFrom > 0 && len(m.tokens(q)) >= m.FailsFrom {
 				http.Error(w, "the engine died", http.StatusInternalServerError)
 				return
 			}
@@ -151,7 +151,7 @@ func (m Model) complete(q request) object {
 		logprobs := m.next(q, tokens, false)
 		choice["logprobs"] = object{"top_logprobs": []object{{"token_id:0": logprobs[0], "token_id:1": logprobs[1]}}}
 	default:
-		random := rand.New(rand.NewPCG(q.Seed, 0))
+		random := rand.New(rand.NewPCG(xxh3.Hash(q.Prompt), 0))
 		for range q.MaxTokens {
 			tokens = append(tokens, map[bool]int{true: 1}[random.Float64() > math.Exp(m.next(q, tokens, false)[0])])
 		}
