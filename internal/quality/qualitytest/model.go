@@ -39,10 +39,10 @@ type request struct {
 	Prompt         json.RawMessage
 	Messages       []struct{ Content string }
 	Tools          json.RawMessage
-	Salt           string `json:"cache_salt"`
-	MaxTokens      int    `json:"max_tokens"`
-	PromptLogprobs int    `json:"prompt_logprobs"`
-	Allowed        []int  `json:"allowed_token_ids"`
+	Salt           string  `json:"cache_salt"`
+	MaxTokens      int     `json:"max_tokens"`
+	PromptLogprobs int     `json:"prompt_logprobs"`
+	Allowed        []int   `json:"allowed_token_ids"`
 	Seed           *uint64 // It is fatal, as it can be to vLLM on a CPU.
 }
 
