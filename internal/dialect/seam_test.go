@@ -148,7 +148,7 @@ func FuzzSeam(f *testing.F) {
 		var reader sse.Reader
 		for event := range strings.SplitAfterSeq(first, "\n\n") {
 			quick, full := c.dialect.Read(&reader, []byte(event)), c.dialect.Read(new(sse.Reader), []byte(event))
-			if string(quick.Text) != string(full.Text) || fmt.Sprint(quick.Thought, quick.Output, quick.Calls) != fmt.Sprint(full.Thought, full.Output, full.Calls) {
+			if fmt.Sprintf("%q %v %v %v", quick.Text, quick.Thought, quick.Output, quick.Calls) != fmt.Sprintf("%q %v %v %v", full.Text, full.Thought, full.Output, full.Calls) {
 				t.Fatalf("%q:\n got %+v\nwant %+v", event, quick, full)
 			}
 			c.send([]byte(event))
