@@ -30,13 +30,14 @@ type attempt struct {
 	traceLines []byte
 	onOutput   func(at time.Duration) // is called at the first output
 
-	salt   []byte
-	head   http1.Head
-	sent   time.Duration
-	timer  timing.Timer
-	usage  timing.Usage // as the replica counts it
-	stream stream
-	reply  wholeReply
+	salt    []byte
+	resumed bool // It goes on from output that the client has.
+	head    http1.Head
+	sent    time.Duration
+	timer   timing.Timer
+	usage   timing.Usage // as the replica counts it
+	stream  stream
+	reply   wholeReply
 }
 
 // run sends the job, or what is left of it, releases the lease if the replica was asked, and fills in r.
@@ -48,7 +49,7 @@ func (a *attempt) run(r *result) {
 func (a *attempt) describe(r *result, outcome timing.Outcome, err error) {
 	*r = result{
 		lease: a.lease, head: a.head, streamed: a.stream.phase != notStreaming || a.reply.passing, sent: a.sent, salted: a.salted,
-		resumed: a.stream.seam != nil && a.stream.seam.Resumes(), added: a.stream.added,
+		resumed: a.resumed, added: a.stream.added,
 	}
 	if err != nil {
 		r.failure, outcome = failureOf(err), timing.Failed
@@ -85,6 +86,7 @@ func (a *attempt) send(seam *dialect.Seam) (timing.Outcome, error) {
 	c := call{method: a.job.route.method, path: a.job.target, traceLines: a.traceLines, edits: a.answer.identityEdits()}
 	c.edits = append(c.edits, a.edits...)
 	if seam != nil {
+		a.countResume(seam)
 		c.edits = append(c.edits, seam.Edits...)
 	}
 	c.edits = a.withOwnEdits(c.edits)

@@ -136,9 +136,6 @@ func (f *failover) try(ctx context.Context) error {
 // conclude learns from an attempt's result, and adds it to the history.
 func (f *failover) conclude(r *result) {
 	r.containment, r.held = f.check.Action, f.check.Held
-	if r.resumed {
-		f.relay.Metrics.Resume()
-	}
 	if r.failure != nil {
 		f.learnFrom(r)
 	} else if r.record.Outcome == timing.OK {

@@ -33,9 +33,18 @@ func (a *attempt) continueAnswer() (timing.Outcome, error) {
 	if !seam.Complete {
 		return a.send(seam)
 	}
+	a.countResume(seam)
 	a.stream.seam, a.stream.phase = seam, ended
 	a.answer.stopKeepAlive()
 	return timing.OK, asLeft(a.answer.finish(a.head, seam.Ending()...))
+}
+
+// countResume counts an attempt once, before the client gets anything from it.
+func (a *attempt) countResume(seam *dialect.Seam) {
+	if seam.Resumes() && !a.resumed {
+		a.resumed = true
+		a.answer.relay.Metrics.Resume()
+	}
 }
 
 // ask implements dialect.Replica.
