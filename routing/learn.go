@@ -21,8 +21,10 @@ const (
 	breakEvenPeriod = 32
 
 	// A measurement weighs less the less it says about the curve. Higher weights learn faster, from noisier evidence.
-	halfWeightSteps  = 16  // an answer of this many tokens weighs half
-	unstreamedWeight = 0.5 // prefill and decoding were timed together
+	halfWeightSteps  = 16   // an answer of this many tokens weighs half
+	leastOwnTokens   = 256  // are added to a request's own prefill, for the fixed time that even a cached prompt takes
+	leastWaitWeight  = 0.01 // of a first token that waited mostly for others
+	unstreamedWeight = 0.5  // prefill and decoding were timed together
 )
 
 type poolKey struct {
@@ -104,7 +106,7 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	first[perRestore] = t.expected.restore
 	switch {
 	case record.Events > 0:
-		t.measure(first, seconds(record.TTFT), 1)
+		t.measure(first, seconds(record.TTFT), t.firstTokenWeight(own))
 		if record.TTFT > 0 {
 			r.ttftError.add(math.Abs(float64(t.placement.PredictedTTFT-record.TTFT))/float64(max(t.placement.PredictedTTFT, record.TTFT)), 1, shareMemory)
 		}
@@ -123,6 +125,14 @@ func (r *Router) learn(t *Ticket, record *timing.Record) {
 	if m.measured%breakEvenPeriod == 0 {
 		r.findBreakEven(m, t.traffic.output.value)
 	}
+}
+
+// firstTokenWeight is lower the more of t's wait was for others' prefill, whose share of it is only estimated.
+// Without that, a gateway that starts under overload learns too short a step, and then admits too many streams.
+func (t *Ticket) firstTokenWeight(own work) float64 {
+	tokens := own.tokens + leastOwnTokens
+	share := tokens / (tokens + t.ahead.tokens + t.behind)
+	return max(share*share, leastWaitWeight)
 }
 
 // learnDecoding takes the tokens after the first of a stream, and what the replica did meanwhile.

@@ -62,8 +62,9 @@ type entry struct {
 
 	work     work
 	workTime float64
-	ahead    work  // prefill that it had to wait for
-	met      batch // what was decoding when it was placed
+	ahead    work    // prefill that it had to wait for
+	behind   float64 // tokens of later prompts, which may have shared its last prefill step
+	met      batch   // what was decoding when it was placed
 	due      time.Duration
 	late     bool    // it misses its TTFT objective, and so has nothing more to lose
 	workedBy float64 // ledger.worked at its first token, as predicted
@@ -177,7 +178,7 @@ func (p *replica) startDecoding(now time.Duration, t *Ticket) {
 	p.pendingSince = now
 	p.meter.prefilled, p.meter.prefillTime = p.meter.prefilled.plus(t.work), p.meter.prefillTime+t.workTime
 	p.running.add(t.sequences, t.prompt)
-	t.phase = decoding
+	t.phase, t.behind = decoding, p.pending.tokens
 	t.firstAt, t.atFirst, t.madeAt, t.workedAt = now, p.meter, now, p.meter.prefillTime
 }
 

@@ -31,9 +31,7 @@ func (r *Router) Adopt(now time.Duration, id string, q Request) *Ticket {
 	if t == nil || p == nil {
 		return nil
 	}
-	r.queue.rank(t)
-	t.model.fairness.note(now, t)
-	t.model.conversations.recognise(now, t, &r.options)
+	r.arrive(now, t)
 	p.settle(now)
 	p.fade(now, r.horizon(t))
 	offers := []offer{{listing: listing{replica: p}}}

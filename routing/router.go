@@ -64,9 +64,7 @@ func (r *Router) Submit(now time.Duration, q Request) (*Ticket, error) {
 	if t == nil {
 		return nil, ErrUnknownModel
 	}
-	r.queue.rank(t)
-	t.model.fairness.note(now, t)
-	t.model.conversations.recognise(now, t, &r.options)
+	r.arrive(now, t)
 	held, err := r.try(now, t)
 	t.held, t.triedAt = held, now
 	if err == nil && t.phase == queued && !r.queue.add(now, t, &r.options) {
@@ -90,6 +88,14 @@ func (r *Router) newTicket(q Request) *Ticket {
 	t.ttft, t.tpot = cmp.Or(q.TTFT, r.options.TTFT), cmp.Or(q.TPOT, r.options.TPOT)
 	t.prompt, t.output = t.traffic.promptTokens(&q), t.traffic.outputTokens(&q)
 	return t
+}
+
+// arrive gives a new ticket its turn and its conversation, and counts it as demand.
+func (r *Router) arrive(now time.Duration, t *Ticket) {
+	r.queue.rank(t)
+	t.traffic.limitedOutput.add(t.output, 1, shareMemory)
+	t.model.fairness.note(now, t)
+	t.model.conversations.recognise(now, t, &r.options)
 }
 
 // try places t if the replica that suits it can start it now. If not, it reports whether t waits for room in a cache.

@@ -7,6 +7,7 @@ import "time"
 const (
 	// backlogShare of the TTFT objective is the most prefill that a request is sent behind. More shortens the tail of
 	// a burst. Less protects running streams, so strainedBacklogShare applies once strainedMisses of them miss.
+	// It also applies under overload, when a request has used most of its objective in the queue.
 	backlogShare         = 0.5
 	strainedBacklogShare = 0.2
 	strainedMisses       = 0.05
@@ -38,7 +39,7 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 
 // backlogLimit is the most seconds of prefill that t is sent behind.
 func (t *Ticket) backlogLimit(p *replica) float64 {
-	if t.model.tpotMisses.value > strainedMisses && p.Role != Prefill {
+	if t.model.overloaded() || t.model.tpotMisses.value > strainedMisses && p.Role != Prefill {
 		return strainedBacklogShare * seconds(t.ttft)
 	}
 	return backlogShare * seconds(t.ttft)
