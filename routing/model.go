@@ -19,6 +19,7 @@ type baseModel struct {
 	speed      speedRatio // of all its pools, against the published curve
 	breakEven  int        // as measured; see fp8From
 	measured   uint64     // answers learned from
+	output     average    // tokens that are expected of a request, within its limit
 	tpotMisses average    // the share of recent answers that missed the TPOT objective
 
 	conversations *conversations
@@ -38,7 +39,15 @@ type queueState struct {
 }
 
 func newBaseModel(name string) *baseModel {
-	return &baseModel{name: name, conversations: newConversations(), breakEven: publishedBreakEven, fairness: fairness{demands: map[account]*demand{}}}
+	return &baseModel{
+		name: name, breakEven: publishedBreakEven, output: average{value: assumedOutput},
+		conversations: newConversations(), fairness: fairness{demands: map[account]*demand{}},
+	}
+}
+
+// noteOutput counts a short answer for less, since few of a replica's running streams are short ones.
+func (m *baseModel) noteOutput(tokens float64) {
+	m.output.add(tokens, min(tokens/assumedOutput, 1), shareMemory)
 }
 
 // saturated reports whether more is asked of the model's replicas than they can do.

@@ -77,3 +77,16 @@ func TestTheTimeOfAStepIsLearnedUnderOverload(t *testing.T) {
 	g.flood(100, 100)
 	between(t, "the step", g.replicas[0].curve.step(batch{60, 120_000}), 0.9*simulated, 1.1*simulated)
 }
+
+func TestOneTokenAnswersDoNotShortenTheMemoryOfAReplicasLoad(t *testing.T) {
+	g := newRig(t, Options{}, equal(1)...)
+	for i := range 1000 {
+		q := g.prompt(100)
+		if i%20 > 0 {
+			q.Model, q.MaxTokens = "lora", 1
+		}
+		g.cancel(g.submit(q))
+	}
+	halfAnAnswer := assumedOutput * seconds(g.options.TPOT) / 2
+	between(t, "the horizon", g.replicas[0].horizon, 0.9*halfAnAnswer, halfAnAnswer)
+}

@@ -19,7 +19,7 @@ type recentSpeed struct {
 
 // horizon is how long, in seconds, a replica's past bears on t: half of a usual answer.
 func (r *Router) horizon(t *Ticket) float64 {
-	return t.traffic.limitedOutput.value * seconds(r.options.TPOT) / 2
+	return t.model.output.value * seconds(r.options.TPOT) / 2
 }
 
 // fade forgets what lies further back than about the horizon.

@@ -93,7 +93,7 @@ func (r *Router) newTicket(q Request) *Ticket {
 // arrive gives a new ticket its turn and its conversation, and counts it as demand.
 func (r *Router) arrive(now time.Duration, t *Ticket) {
 	r.queue.rank(t)
-	t.traffic.limitedOutput.add(t.output, 1, shareMemory)
+	t.model.noteOutput(t.output)
 	t.model.fairness.note(now, t)
 	t.model.conversations.recognise(now, t, &r.options)
 }

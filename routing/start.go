@@ -33,13 +33,15 @@ func (r *Router) cannotStart(now time.Duration, t *Ticket, o *offer) bool {
 	if t.overShare() && p.prefilling > 0 && p.remaining(now) > 0 {
 		return true
 	}
-	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > t.backlogLimit(p)
+	backlogged := p.pending.tokens > stepTokens && p.remaining(now) > t.backlogLimit(now, p)
 	return backlogged || o.Memory > 0 || p.atEngineLimit() || p.keptFrom(t) || t.yieldsToStreams(now) && r.atTPOTLimit(t, o)
 }
 
 // backlogLimit is the most seconds of prefill that t is sent behind.
-func (t *Ticket) backlogLimit(p *replica) float64 {
-	if t.model.overloaded() || t.model.tpotMisses.value > strainedMisses && p.Role != Prefill {
+func (t *Ticket) backlogLimit(now time.Duration, p *replica) float64 {
+	queuesLong := t.model.overloaded() && t.model.saturated(now)
+	streamsMiss := t.model.tpotMisses.value > strainedMisses && p.Role != Prefill
+	if queuesLong || streamsMiss {
 		return strainedBacklogShare * seconds(t.ttft)
 	}
 	return backlogShare * seconds(t.ttft)

@@ -25,8 +25,7 @@ const (
 // traffic is what the requests for one name are like.
 type traffic struct {
 	bytes, tokens average // of prompts
-	output        average // tokens of an answer that no limit cuts short
-	limitedOutput average // tokens that are expected of the requests, with their limits
+	output        average // tokens
 	lengths       lengths
 }
 
