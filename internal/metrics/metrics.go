@@ -38,7 +38,7 @@ func New(snapshot func() Snapshot) (*Metrics, error) {
 	}
 	m.retries = b.counter("router.retries", "Attempts after a request's first.")
 	m.splits = b.counter("router.splits", "Requests whose prompt one replica was to compute for another.")
-	m.resumes = b.counter("router.resumes", "Answers continued on another replica.")
+	m.resumes = b.counter("router.resumes", "Attempts to finish a broken answer on another replica.")
 	m.refusals = b.counter("router.refusals", "Requests that the router itself refused.")
 	m.reloads = b.counter("router.reloads", "Reloads of the configuration.")
 	m.rollout = newRollout(b)
@@ -98,7 +98,7 @@ func (m *Metrics) Retry(reason string) {
 	m.retries.Add(context.Background(), 1, withReason(reason))
 }
 
-// Resume counts an answer that goes on from another replica.
+// Resume counts an attempt to finish a broken answer.
 func (m *Metrics) Resume() { m.resumes.Add(context.Background(), 1) }
 
 // Refusal counts a request that the router turned away. The reason must come from a fixed set.
