@@ -52,6 +52,16 @@ func TestStreamSurvivesItsReplica(t *testing.T) {
 	})
 }
 
+func TestResumeIsCountedBeforeTheAnswerEnds(t *testing.T) {
+	run(t, "", equal(2, vllm.Config{Script: first(after(5, (*vllm.Call).Reset))}), func(g *rig) {
+		stream := g.send(chat("hello", 1000))
+		g.pass(time.Second)
+		same(g, "resumes in mid-answer", g.metric("router_resumes_total"), 1)
+		seamless(g, stream.wait(), vllm.Words(1000), "length", 1000)
+		same(g, "resumes at the end", g.metric("router_resumes_total"), 1)
+	})
+}
+
 func TestStreamSurvivesTwoReplicas(t *testing.T) {
 	var faults atomic.Int64
 	run(t, "", equal(3, vllm.Config{Script: func(c *vllm.Call) {
